@@ -1,0 +1,1 @@
+"""Slurm's commands, one small module each."""

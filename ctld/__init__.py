@@ -1,0 +1,1 @@
+"""A workload manager for Linux clusters."""

@@ -1,0 +1,1 @@
+"""What crosses the client socket: framing, and Slurm's value syntax."""
