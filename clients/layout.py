@@ -1,0 +1,90 @@
+"""The `-o '%.9P %j'` and `-O Name:20` formats of squeue, sinfo and sprio."""
+
+from __future__ import annotations
+
+from protocol.values import is_number
+
+from .options import suggestion
+from .running import Failure, escape
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+MAX_WIDTH = 10_000
+_DEFAULT_LONG_WIDTH = 20
+
+
+class Cell:
+    """A field's place in a row. A width of 0 takes the text whole; None fits the longest."""
+
+    __slots__ = ("field", "is_right", "suffix", "width")
+
+    def __init__(self, field: str, width: int | None, is_right: bool, suffix: str) -> None:
+        self.field = field
+        self.width = width
+        self.is_right = is_right
+        self.suffix = suffix
+
+
+class Layout:
+    def __init__(self, prefix: str, cells: list[Cell]) -> None:
+        self.prefix = prefix
+        self.cells = cells
+
+    def render(self, columns: Sequence[Sequence[str]], headers: Sequence[str] | None) -> str:
+        """Lines for one column of texts per cell, under `headers` if there are any."""
+        template = self.prefix.replace("%", "%%")
+        columns = [_escape_column(column) for column in columns]
+        for index, (cell, column) in enumerate(zip(self.cells, columns, strict=True)):
+            width = cell.width
+            if width is None:
+                width = max(map(len, [*column, headers[index] if headers else ""]))
+            shape = f"{'' if cell.is_right else '-'}{width}.{width}" if width else ""
+            template += f"%{shape}s{cell.suffix.replace('%', '%%')}"
+        fill = (template + "\n").__mod__
+        heading = "" if headers is None else fill(tuple(headers))
+        return heading + "".join(map(fill, zip(*columns, strict=True)))
+
+
+def parse_short_format(text: str, fields: Mapping[str, str]) -> Layout:
+    """`%[.][WIDTH|#]LETTER[SUFFIX]...`, where `fields` gives the field of each letter."""
+    if text == "%all":
+        text = "|".join(f"%{letter}" for letter in fields)
+    prefix, *specs = (part.replace("\0", "%") for part in text.replace("%%", "\0").split("%"))
+    cells = []
+    for spec in specs:
+        is_right, width, rest = _parse_size(spec, default=0)
+        if rest[:1] not in fields:
+            raise Failure(f"Invalid format specification: %{spec[:40].rstrip()}")
+        cells.append(Cell(fields[rest[0]], width, is_right, rest[1:]))
+    return Layout(prefix, cells)
+
+
+def parse_long_format(text: str, fields: Mapping[str, str]) -> Layout:
+    """`NAME[:[.][WIDTH][SUFFIX]],...`, where `fields` gives the field of each lower-case name."""
+    cells = []
+    for spec in filter(None, text.split(",")):
+        name, colon, size = spec.partition(":")
+        field = fields.get(name.strip().lower())
+        if field is None:
+            raise Failure(f"Invalid format specification: {name[:40]}{suggestion(name, fields)}")
+        is_right, width, suffix = _parse_size(size, default=0 if colon else _DEFAULT_LONG_WIDTH)
+        cells.append(Cell(field, width, is_right, suffix))
+    return Layout("", cells)
+
+
+def _parse_size(spec: str, default: int) -> tuple[bool, int | None, str]:
+    is_right = spec.startswith(".")
+    spec = spec.removeprefix(".").removeprefix("-")
+    if spec.startswith("#"):
+        return is_right, None, spec[1:]
+    rest = spec.lstrip("0123456789")
+    digits = spec[: len(spec) - len(rest)]
+    if digits and not (is_number(digits) and int(digits) <= MAX_WIDTH):
+        raise Failure(f"Invalid format specification: a width may be at most {MAX_WIDTH}")
+    return is_right, int(digits) if digits else default, rest
+
+
+def _escape_column(column: Sequence[str]) -> Sequence[str]:
+    return column if "".join(column).isprintable() else [escape(text) for text in column]

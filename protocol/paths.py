@@ -1,0 +1,42 @@
+"""Where a controller keeps its state and its socket."""
+
+import os
+
+SYSTEM_STATE_DIR = "/var/lib/ctld"
+SOCKET_NAME = "ctld.sock"
+SOCKET_VARIABLE = "CTLD_SOCKET"
+
+_MAX_SOCKET_PATH_BYTES = 107
+
+
+def user_state_dir() -> str:
+    base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return os.path.join(base, "ctld")
+
+
+def default_state_dir() -> str:
+    """Root runs the machine's cluster; anyone else runs their own."""
+    return SYSTEM_STATE_DIR if os.geteuid() == 0 else user_state_dir()
+
+
+def find_socket() -> str:
+    """CTLD_SOCKET, else the user's own cluster, else the machine's."""
+    if named := os.environ.get(SOCKET_VARIABLE):
+        return named
+    own = os.path.join(user_state_dir(), SOCKET_NAME)
+    system = os.path.join(SYSTEM_STATE_DIR, SOCKET_NAME)
+    for path in (own, system):
+        if os.path.exists(path):
+            return path
+    return os.path.join(default_state_dir(), SOCKET_NAME)
+
+
+def socket_address(path: str) -> str:
+    """An address for `bind` or `connect` that fits the kernel's limit, however deep `path` is.
+
+    A long path is reached through a descriptor of its folder, which stays open.
+    """
+    if len(os.fsencode(path)) <= _MAX_SOCKET_PATH_BYTES:
+        return path
+    folder, name = os.path.split(path)
+    return f"/proc/self/fd/{os.open(folder, os.O_PATH)}/{name}"
