@@ -1,0 +1,1 @@
+"""The five actors, their supervisor and their mailboxes: thin shells round model and policy."""

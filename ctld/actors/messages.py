@@ -1,0 +1,95 @@
+"""What the actors say to each other.
+
+Each actor is `async def run(world, ...)` in its own module, and reads `world.post`. It begins by
+asking the job store where things stand. From the moment of that answer, it is told of each commit.
+Whenever it restarts, its mailbox is emptied and it asks again; it never sees a gap. When the job
+store restarts, the others do too.
+"""
+
+from typing import Any
+
+from ctld.commands.registry import Caller
+from ctld.model.config import Config
+from ctld.model.jobs import Array, Job
+from ctld.model.nodes import NodeStatus
+from protocol.codec import record
+
+
+@record
+class Request:
+    """To the job store: a client's frame. The answer is the frame to send back."""
+
+    caller: Caller
+    frame: bytes
+    forecast: bytes = b""
+
+
+@record
+class NextPage:
+    """To the job store: more of a long answer. The answer is the frame to send back."""
+
+    cursor: int
+
+
+@record
+class Perform:
+    """To the job store: an encoded command of ctld's own. The answer is `Performed`."""
+
+    command: bytes
+    caller: Caller
+    request_id: bytes = b""
+
+
+@record
+class Performed:
+    seq: int  # The log position that includes the command's events.
+    reply: Any = None
+    refusal: str = ""
+
+
+@record
+class Subscribe:
+    """To the job store. The node manager's answer is `NodesStanding`, the others' `ClusterCopy`."""
+
+    actor: str
+
+
+@record
+class ClusterCopy:
+    seq: int
+    parts: tuple[bytes, ...]
+
+
+@record
+class Committed:
+    """From the job store: one commit, for `events.decode_events`."""
+
+    seq: int  # Of its last event.
+    payload: bytes
+
+
+@record
+class Attempts:
+    """Running jobs, with what it takes to launch them."""
+
+    jobs: tuple[Job, ...]
+    arrays: dict[int, Array]
+    blobs: dict[bytes, bytes]  # For the jobs that have just started, or in `NodesStanding` all.
+
+
+@record
+class NodesStanding:
+    seq: int
+    config: Config
+    node_status: dict[str, NodeStatus]
+    attempts: Attempts
+
+
+@record
+class NodesCommitted:
+    """To the node manager: a commit, and the jobs in it that hold resources after it."""
+
+    seq: int
+    payload: bytes
+    attempts: Attempts
+    finished: tuple[Job, ...]  # The attempts that it ended.

@@ -1,0 +1,72 @@
+"""Carries out one command: decide, apply, and follow through. Nothing here is durable yet."""
+
+import importlib
+import pkgutil
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import ctld.commands
+from ctld.commands.registry import ALARMS, DECIDERS, FOLLOWERS, Context, Decision, decides
+from ctld.model.events import Entry, Event
+from ctld.model.fold import apply
+from ctld.model.state import State
+from protocol import codec
+
+for _subject in pkgutil.walk_packages(ctld.commands.__path__, "ctld.commands."):
+    if _subject.name != __name__:
+        importlib.import_module(_subject.name)
+
+
+class Result(NamedTuple):
+    reply: Any
+    entry: Entry | None = None  # None if nothing changed.
+    blobs: Sequence[bytes] = ()
+
+
+def execute(state: State, command: object, context: Context, request_id: bytes = b"") -> Result:
+    """Raises `Refusal` with the state untouched. After any other error, the state is unusable."""
+    uid = context.caller.uid
+    if request_id:
+        for replies in state.replies, state.older_replies:
+            if (uid, request_id) in replies:
+                return Result(replies[uid, request_id])
+    first_seq = state.seq + 1
+    decision = DECIDERS[type(command)](state, command, context)
+    applied: list[Event] = []
+    _apply_all(state, decision.events, context.now, applied)
+    for cause in applied:  # It grows as consequences are found.
+        for follow in FOLLOWERS.get(type(cause), ()):
+            _apply_all(state, follow(state, cause, context), context.now, applied)
+    if not applied:
+        return Result(decision.reply)
+    reply = decision.reply if request_id else None
+    if request_id:
+        state.remember(uid, request_id, reply)
+    entry = Entry(first_seq, context.now, uid, request_id, reply, tuple(applied))
+    return Result(decision.reply, entry, decision.blobs)
+
+
+def _apply_all(state: State, events: Iterable[Event], now: float, applied: list[Event]) -> None:
+    for event in events:
+        apply(state, event, now)
+        applied.append(event)
+
+
+@codec.record
+class Tick:
+    """The time of an alarm has come."""
+
+
+def next_alarm(state: State) -> float | None:
+    return min((at for alarm in ALARMS if (at := alarm.due_at(state)) is not None), default=None)
+
+
+@decides(Tick)
+def _tick(state: State, command: Tick, context: Context) -> Decision:
+    def ring() -> Iterable[Event]:
+        for alarm in ALARMS:
+            due_at = alarm.due_at(state)
+            if due_at is not None and due_at <= context.now:
+                yield from alarm.ring(state, context)
+
+    return Decision(ring())

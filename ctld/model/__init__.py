@@ -1,0 +1,1 @@
+"""State, events and apply: no I/O, no clock, no Trio."""

@@ -1,0 +1,39 @@
+"""`apply`: the only code that changes state, live and in a replay."""
+
+import importlib
+import pkgutil
+
+import ctld.model
+from ctld.model.cluster import Cluster
+from ctld.model.events import CLUSTER_RULES, STATE_RULES, Entry, Event, decode_events
+from ctld.model.state import State
+
+for _subject in pkgutil.iter_modules(ctld.model.__path__):
+    if _subject.name not in ("fold", "snapshot"):
+        importlib.import_module(f"ctld.model.{_subject.name}")
+
+_CLUSTER_EVENTS = frozenset(kind.__name__ for kind in CLUSTER_RULES)
+
+
+def apply(state: State, event: Event, at: float) -> None:
+    state.seq += 1
+    state.time = at
+    if cluster_rule := CLUSTER_RULES.get(type(event)):
+        cluster_rule(state.cluster, event, at)
+    if state_rule := STATE_RULES.get(type(event)):
+        state_rule(state, event, at)
+
+
+def apply_entry(state: State, entry: Entry) -> None:
+    for event in entry.events:
+        apply(state, event, entry.time)
+    if entry.request_id:
+        state.remember(entry.uid, entry.request_id, entry.reply)
+
+
+def apply_to_cluster(cluster: Cluster, payload: bytes) -> int:
+    """Bring a scheduling actor's copy up to date with one commit. Returns how many events told."""
+    events = decode_events(payload, _CLUSTER_EVENTS)
+    for event, at in events:
+        CLUSTER_RULES[type(event)](cluster, event, at)
+    return len(events)

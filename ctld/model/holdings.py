@@ -1,0 +1,70 @@
+"""What running jobs hold on each node, what is free, and when it comes back."""
+
+import numpy as np
+
+from ctld.model.jobs import Share
+from ctld.model.layout import CPU, Ints, Layout, gres_totals
+
+NODE, UNTIL, AMOUNTS = 0, 1, 2
+FOREVER = 2**62
+
+
+def share_vector(layout: Layout, share: Share) -> list[int]:
+    """The share as a count for each of `layout.resources`."""
+    vector = [share.cpus, share.memory_mb] + [0] * (len(layout.resources) - 2)
+    if share.gres:
+        for name, count in gres_totals(share.gres).items():
+            if name in layout.column:
+                vector[layout.column[name]] = count
+    return vector
+
+
+class Holdings:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        # By resource and node. A resumed job that shares its CPUs takes them below zero.
+        self.free: Ints = layout.capacity.copy()
+        # Single cells are several times cheaper to change through a memoryview.
+        self._cells = memoryview(self.free.reshape(-1))
+        self._table: Ints = np.zeros((64, AMOUNTS + len(layout.resources)), np.int64)
+        self._used = 0
+        self._spare: list[int] = []
+        self._held: dict[int, list[tuple[int, int, list[int]]]] = {}
+
+    @property
+    def releases(self) -> Ints:
+        """A row for each share: NODE, UNTIL, then its amounts. Spare rows last FOREVER."""
+        return self._table[: self._used]
+
+    def hold(self, job_id: int, shares: tuple[Share, ...], until: int, with_cpus: bool) -> None:
+        held = self._held[job_id] = []
+        for share in shares:
+            node = self._layout.index.get(share.node)
+            if node is None:
+                continue
+            vector = share_vector(self._layout, share)
+            if not with_cpus:
+                vector[CPU] = 0
+            row = self._spare.pop() if self._spare else self._new_row()
+            self._table[row] = (node, until, *vector)
+            self._change_free(node, vector, -1)
+            held.append((row, node, vector))
+
+    def release(self, job_id: int) -> None:
+        for row, node, vector in self._held.pop(job_id):
+            self._table[row, UNTIL] = FOREVER
+            self._spare.append(row)
+            self._change_free(node, vector, 1)
+
+    def _change_free(self, cell: int, vector: list[int], sign: int) -> None:
+        stride = len(self._layout.names)
+        for amount in vector:
+            if amount:
+                self._cells[cell] += sign * amount
+            cell += stride
+
+    def _new_row(self) -> int:
+        if self._used == len(self._table):
+            self._table = np.concatenate([self._table, np.zeros_like(self._table)])
+        self._used += 1
+        return self._used - 1

@@ -1,0 +1,174 @@
+"""The candidates that are eligible to start, a numpy row each.
+
+Rows are only appended or marked gone, until a compaction begins a new epoch. Every replica does
+both at the same events, so a row's number means the same in each of them.
+"""
+
+from collections.abc import Iterable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ctld.model.jobs import Route, Shape
+from protocol.codec import shared
+
+T = TypeVar("T")
+Rows = NDArray[Any]
+
+GONE, JOINED, OUTSIDE = 0, 1, 2
+NOT_ACCRUING = 2**32 - 1
+MAX_CANDIDATES = 255
+_GONE_ROWS_TOLERATED = 256
+
+ROW = np.dtype(
+    [
+        ("job", "u4"),
+        ("route", "i4"),
+        ("demand", "i4"),
+        ("limit_s", "i4"),
+        ("count", "i4"),
+        ("accrues_at", "u4"),
+        ("ticket", "i8"),
+        ("standing", "u1"),
+    ]
+)
+
+
+@shared
+class Ask(NamedTuple):
+    """What the schedulers need to know of a job, whichever route it takes."""
+
+    shape: Shape
+    nice: int
+    priority: int
+    min_limit_s: int
+
+
+class Demand(NamedTuple):
+    ask: Ask
+    partition: str
+    reservation: str
+
+
+class Lane(NamedTuple):
+    """A candidate's place in the queue."""
+
+    route: Route
+    limit_s: int
+    ticket: int  # The log position at which it joined. It breaks ties.
+    accrues_at: int
+    standing: int = JOINED  # OUTSIDE while it is over its user's limits.
+
+
+class Numbering(Generic[T]):
+    def __init__(self, values: Iterable[T] = ()) -> None:
+        self.values = list(values)
+        self.numbers = {value: number for number, value in enumerate(self.values)}
+
+    def number(self, value: T) -> int:
+        number = self.numbers.get(value)
+        if number is None:
+            number = self.numbers[value] = len(self.values)
+            self.values.append(value)
+        return number
+
+
+class Queue:
+    def __init__(self) -> None:
+        self.load(np.zeros(0, ROW), [], [], epoch=0)
+
+    def load(self, rows: Rows, routes: list[Route], demands: list[Demand], epoch: int) -> None:
+        self.epoch = epoch
+        self.size = len(rows)
+        self.routes = Numbering(routes)
+        self.demands = Numbering(demands)
+        self._reserve(rows)
+        live = np.flatnonzero(rows["standing"])
+        self.live_rows = len(live)
+        jobs = rows["job"][live]
+        firsts = np.flatnonzero(np.diff(jobs, prepend=0))
+        spans = live[firsts] << 8 | np.diff(firsts, append=len(live))
+        # A job's first row and its number of rows, in one integer to save memory.
+        self._spans: dict[int, int] = dict(zip(jobs[firsts].tolist(), spans.tolist(), strict=True))
+
+    def _reserve(self, rows: Rows) -> None:
+        self._rows = np.zeros(max(1024, 2 * len(rows)), ROW)
+        self._rows[: len(rows)] = rows
+        self._standing = self._rows["standing"]
+        self._count = self._rows["count"]
+
+    @property
+    def rows(self) -> Rows:
+        return self._rows[: self.size]
+
+    def __contains__(self, job_id: int) -> bool:
+        return job_id in self._spans
+
+    def job_ids(self) -> Iterable[int]:
+        return self._spans
+
+    def rows_of(self, job_id: int) -> range:
+        span = self._spans.get(job_id, 0)
+        return range(span >> 8, (span >> 8) + (span & 255))
+
+    def lanes(self, job_id: int) -> tuple[Lane, ...]:
+        span, routes = self.rows_of(job_id), self.routes.values
+        rows = self._rows[span.start : span.stop].tolist()
+        return tuple(
+            Lane(routes[route], limit_s, ticket, accrues_at, standing)
+            for _, route, _, limit_s, _, accrues_at, ticket, standing in rows
+        )
+
+    def ask(self, job_id: int) -> Ask:
+        return self.demands.values[self._rows.item(self._spans[job_id] >> 8)[2]].ask
+
+    def count(self, job_id: int) -> int:
+        """How many more times the job may start: for an array, the tasks that may."""
+        return int(self._count[self._spans[job_id] >> 8])
+
+    def put(self, job_id: int, ask: Ask, count: int, lanes: tuple[Lane, ...]) -> None:
+        self.remove(job_id)
+        if self.size + len(lanes) > len(self._rows):
+            self._reserve(self.rows)
+        self._spans[job_id] = self.size << 8 | len(lanes)
+        for route, limit_s, ticket, accrues_at, standing in lanes:
+            way = self.routes.number(route)
+            demand = self.demands.number(Demand(ask, route.partition, route.reservation))
+            self._rows[self.size] = (
+                job_id,
+                way,
+                demand,
+                limit_s,
+                count,
+                accrues_at,
+                ticket,
+                standing,
+            )
+            self.size += 1
+        self.live_rows += len(lanes)
+
+    def recount(self, job_id: int, count: int) -> None:
+        for row in self.rows_of(job_id):
+            self._count[row] = count
+
+    def remove(self, job_id: int) -> None:
+        if job_id not in self._spans:
+            return
+        for row in self.rows_of(job_id):
+            self._standing[row] = GONE
+            self.live_rows -= 1
+        del self._spans[job_id]
+        if self.size - self.live_rows > self.live_rows + _GONE_ROWS_TOLERATED:
+            self._compact()
+
+    def _compact(self) -> None:
+        rows = self.rows[self.rows["standing"] != GONE]
+        routes = _renumber(rows, "route", self.routes.values)
+        self.load(rows, routes, _renumber(rows, "demand", self.demands.values), self.epoch + 1)
+
+
+def _renumber(rows: Rows, column: str, values: list[T]) -> list[T]:
+    used = np.bincount(rows[column], minlength=len(values)) > 0
+    rows[column] = (np.cumsum(used) - 1)[rows[column]]
+    return [values[number] for number in np.flatnonzero(used).tolist()]

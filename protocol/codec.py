@@ -1,0 +1,259 @@
+"""Typed records to and from msgpack.
+
+A `@record` travels as `[class name, *fields]`, and a NamedTuple as its bare fields. Both are
+positional, so a stored type may gain a field only at its end, with a default. The client
+commands send plain maps instead, which `check` turns into the same types.
+"""
+
+import enum
+import functools
+import math
+import operator
+import types
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, dataclass_transform
+
+import attrs
+import msgpack
+
+T = TypeVar("T")
+Builder = Callable[[Any], Any]
+
+MAX_INTEGER = 2**53
+_SHARED_VALUES_KEPT = 1 << 16
+
+_records: dict[str, type] = {}
+_flatteners: dict[type, Callable[[Any], Any]] = {}
+_shared: set[type] = set()
+
+
+class Malformed(ValueError):
+    """Bytes or fields from outside that do not make the record they claim to."""
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(attrs.field,))
+def record(cls: type[T]) -> type[T]:
+    """Make `cls` a frozen attrs class that can be encoded. Its name is its tag."""
+    made = attrs.frozen(cls, weakref_slot=False)
+    if _records.setdefault(made.__name__, made) is not made:
+        raise TypeError(f"two records are named {made.__name__}")
+    names = [field.name for field in attrs.fields(typing.cast(Any, made))]
+    tagged = operator.attrgetter("__class__.__name__", *names)
+    _flatteners[made] = tagged if names else lambda value: (tagged(value),)
+    return made
+
+
+def shared(cls: type[T]) -> type[T]:
+    """Mark a NamedTuple whose values recur, so that equal ones are built and kept once."""
+    _shared.add(cls)
+    return cls
+
+
+def encode(value: object) -> bytes:
+    return typing.cast(bytes, msgpack.packb(value, default=_flatten))
+
+
+def unpack(data: bytes) -> Any:
+    """Bytes as plain values, with tuples for arrays."""
+    return msgpack.unpackb(data, use_list=False, strict_map_key=False)
+
+
+def decode(data: bytes) -> Any:
+    """The record in bytes that ctld itself wrote."""
+    return build_record(unpack(data))
+
+
+def build_record(raw: tuple[Any, ...]) -> Any:
+    return _record_builders[raw[0]](raw)
+
+
+def check(cls: type[T], raw: object) -> T:
+    """A `cls` from an untrusted map or tuple, or `Malformed` naming the field."""
+    return typing.cast(T, _checker(cls)(raw))
+
+
+def decode_checked(data: bytes, allowed: Any) -> Any:
+    """One of the records in the union `allowed`, from untrusted bytes."""
+    try:
+        raw = unpack(data)
+    except (ValueError, TypeError) as error:
+        raise Malformed(f"not msgpack: {error}") from error
+    return _checker(allowed)(raw)
+
+
+def _flatten(value: object) -> Any:
+    return _flatteners[type(value)](value)
+
+
+def _is_row(hint: Any) -> bool:
+    return isinstance(hint, type) and issubclass(hint, tuple) and hasattr(hint, "_fields")
+
+
+def _is_enum(hint: Any) -> bool:
+    return isinstance(hint, type) and issubclass(hint, enum.Enum)
+
+
+def _is_union(hint: Any) -> bool:
+    return typing.get_origin(hint) in (types.UnionType, typing.Union)
+
+
+def _field_hints(cls: Any) -> dict[str, Any]:
+    hints = typing.get_type_hints(cls)
+    names = cls._fields if _is_row(cls) else [field.name for field in attrs.fields(cls)]
+    return {name: hints[name] for name in names}
+
+
+class _RecordBuilders(dict[str, Builder]):
+    def __missing__(self, tag: str) -> Builder:
+        self[tag] = _fields_builder(_records[tag], first=1)
+        return self[tag]
+
+
+_record_builders = _RecordBuilders()
+
+
+@functools.cache
+def builder(hint: Any) -> Builder:
+    """What turns trusted plain values into a `hint`."""
+    args = typing.get_args(hint)
+    origin = typing.get_origin(hint)
+    if _is_row(hint):
+        build = _fields_builder(hint, first=0)
+        return functools.lru_cache(_SHARED_VALUES_KEPT)(build) if hint in _shared else build
+    if _is_enum(hint):
+        return {member.value: member for member in hint}.__getitem__
+    if attrs.has(hint):
+        return build_record
+    if _is_union(hint):
+        inner = builder(next(arg for arg in args if arg is not type(None)))
+        return inner if inner is _same else lambda raw: None if raw is None else inner(raw)
+    if origin is tuple and args[-1] is ...:
+        item = builder(args[0])
+        return item if item is _same else lambda raw: tuple(map(item, raw))
+    if origin is tuple:
+        items = [builder(arg) for arg in args]
+        plain = all(item is _same for item in items)
+        return _same if plain else lambda raw: tuple(map(operator.call, items, raw))
+    if origin in (dict, Mapping):
+        key, value = builder(args[0]), builder(args[1])
+        return lambda raw: {key(k): value(v) for k, v in raw.items()}
+    return _same
+
+
+def _same(raw: Any) -> Any:
+    return raw
+
+
+def _fields_builder(cls: Any, first: int) -> Builder:
+    builders = [builder(hint) for hint in _field_hints(cls).values()]
+    nested = [(at, build) for at, build in enumerate(builders) if build is not _same]
+    size, is_row, new_row = len(builders), _is_row(cls), tuple.__new__
+
+    def build(raw: Any) -> Any:
+        fields = list(raw[first:])
+        if len(fields) < size:  # Written before the type gained its last fields.
+            return cls(*map(operator.call, builders, fields))
+        for at, build_field in nested:
+            fields[at] = build_field(fields[at])
+        return new_row(cls, fields) if is_row else cls(*fields)
+
+    return build
+
+
+@functools.cache
+def _checker(hint: Any) -> Builder:
+    args = typing.get_args(hint)
+    origin = typing.get_origin(hint)
+    if hint is Any:
+        return _same
+    if _is_row(hint) or attrs.has(hint):
+        return _fields_checker(hint)
+    if _is_enum(hint):
+        return functools.partial(_check_choice, {member.value: member for member in hint})
+    if origin is typing.Literal:
+        return functools.partial(_check_choice, {arg: arg for arg in args})
+    if _is_union(hint):
+        return functools.partial(_check_any_of, [_checker(arg) for arg in args])
+    if origin is tuple and args[-1] is ...:
+        item = _checker(args[0])
+        return lambda raw: tuple(map(item, _check_type(tuple, raw)))
+    if origin is tuple:
+        return functools.partial(_check_fixed, [_checker(arg) for arg in args])
+    if origin in (dict, Mapping):
+        key, value = _checker(args[0]), _checker(args[1])
+        return lambda raw: {key(k): value(v) for k, v in _check_type(dict, raw).items()}
+    if hint is int:
+        return _check_integer
+    if hint is float:
+        return _check_number
+    return functools.partial(_check_type, hint)
+
+
+def _check_type(kind: type, raw: Any) -> Any:
+    if type(raw) is not kind:
+        raise Malformed(f"expected {kind.__name__}, got {type(raw).__name__}")
+    return raw
+
+
+def _check_integer(raw: Any) -> Any:
+    if type(raw) is int and -MAX_INTEGER <= raw <= MAX_INTEGER:
+        return raw
+    raise Malformed(f"{_check_type(int, raw)} is out of range")
+
+
+def _check_number(raw: Any) -> float:
+    if type(raw) is not float:
+        return float(_check_integer(raw))
+    if math.isnan(raw):
+        raise Malformed("not a number")
+    return raw
+
+
+def _check_choice(choices: dict[Any, Any], raw: Any) -> Any:
+    if not isinstance(raw, str | int) or raw not in choices:
+        raise Malformed(f"expected one of {', '.join(map(repr, choices))}")
+    return choices[raw]
+
+
+def _check_fixed(items: list[Builder], raw: Any) -> Any:
+    if len(_check_type(tuple, raw)) != len(items):
+        raise Malformed(f"expected {len(items)} values, got {len(raw)}")
+    return tuple(map(operator.call, items, raw))
+
+
+def _check_any_of(choices: list[Builder], raw: Any) -> Any:
+    errors = []
+    for choice in choices:
+        try:
+            return choice(raw)
+        except Malformed as error:
+            errors.append(str(error))
+    raise Malformed("; or ".join(errors))
+
+
+def _fields_checker(cls: Any) -> Builder:
+    checkers = {name: _checker(hint) for name, hint in _field_hints(cls).items()}
+    tag = () if _is_row(cls) else (cls.__name__,)
+    keep: Builder = functools.lru_cache(_SHARED_VALUES_KEPT)(_same) if cls in _shared else _same
+
+    def check_fields(raw: Any) -> Any:
+        if type(raw) is not dict:
+            values = _check_type(tuple, raw)[len(tag) :]
+            if raw[: len(tag)] != tag or len(values) > len(checkers):
+                raise Malformed(f"not a {cls.__name__}")
+            raw = dict(zip(checkers, values, strict=False))
+        fields = {}
+        for name, value in raw.items():
+            if name not in checkers:
+                raise Malformed(f"unknown field {name!r:.40}")
+            try:
+                fields[name] = checkers[name](value)
+            except Malformed as error:
+                raise Malformed(f"{name}: {error}") from None
+        try:
+            return keep(cls(**fields))
+        except TypeError as error:
+            raise Malformed(str(error)) from None
+
+    return check_fields
