@@ -1,0 +1,168 @@
+"""Reading a log: its commits, its snapshots, and the state after any event."""
+
+import bisect
+import zlib
+from collections.abc import Iterator
+from typing import Self
+
+from ctld.log import schema
+from ctld.log.database import Database
+from ctld.log.finished import StoredHistory
+from ctld.log.interface import Damaged, LogError
+from ctld.log.schema import MAX_INTEGER, Snapshot, StoredCommit
+from ctld.model import snapshot
+from ctld.model.events import Entry, decode_entries
+from ctld.model.fold import apply_entry
+from ctld.model.history import History
+from ctld.model.state import State
+
+_EVENTS_IN_A_READ = 5000
+
+
+class Reader:
+    """It holds no lock between calls, so it never holds up a controller that is writing."""
+
+    def __init__(self, db: Database) -> None:
+        self.db = db
+        stored = self.fact("format")
+        if stored > schema.FORMAT:
+            raise LogError(
+                f"The log at {db.where} is in format {stored}, written by a newer ctld. "
+                f"This one reads formats up to {schema.FORMAT}: upgrade it."
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.db.close()
+
+    def fact(self, name: str) -> int:
+        for (value,) in self.db.rows("SELECT value FROM facts WHERE name = ?", name):
+            if isinstance(value, int):
+                return value
+        raise self.damaged(f"it does not record its {name}")
+
+    def damaged(self, what: str) -> Damaged:
+        return Damaged(self.db.where, what)
+
+    def pruned_seq(self) -> int:
+        """The events up to this one are gone, and a snapshot stands in for them. Usually 0."""
+        return self.fact("pruned_seq")
+
+    def last_seq(self) -> int:
+        ((last,),) = self.db.rows("SELECT max(last_seq) FROM commits")
+        return last or self.pruned_seq()
+
+    def commit_holding(self, seq: int) -> StoredCommit | None:
+        sql = "SELECT * FROM commits WHERE last_seq >= ? ORDER BY last_seq LIMIT 1"
+        for row in self.db.rows(sql, seq):
+            commit = self._checked(StoredCommit(*row), seq)
+            return commit if commit.first_seq <= seq else None
+        return None
+
+    def commits(self, after: int, until: int = MAX_INTEGER) -> Iterator[StoredCommit]:
+        """Those that hold any event after `after` and up to `until`, with none missing."""
+        until = min(until, self.last_seq())
+        sql = "SELECT * FROM commits WHERE last_seq > ? AND last_seq <= ? ORDER BY last_seq"
+        while after < until:
+            rows = self.db.rows(sql, after, after + _EVENTS_IN_A_READ)
+            for row in rows or [self.commit_holding(after + 1)]:
+                commit = row and self._checked(StoredCommit(*row), after + 1)
+                if not commit or commit.first_seq > after + 1:
+                    raise self._missing(after + 1)
+                yield commit
+                after = commit.last_seq
+                if after >= until:
+                    return
+
+    def entries(self, after: int, until: int = MAX_INTEGER) -> Iterator[Entry]:
+        """The entries of these events. The first and last are cut to fit."""
+        for commit in self.commits(after, until):
+            entries = decode_entries(commit.payload)
+            if after < commit.first_seq and commit.last_seq <= until:
+                yield from entries
+                continue
+            for entry in entries:
+                first = max(entry.seq, after + 1)
+                events = entry.events[first - entry.seq : max(0, until + 1 - entry.seq)]
+                if events:
+                    yield entry._replace(seq=first, events=events)
+
+    def entry(self, seq: int) -> Entry | None:
+        commit = self.commit_holding(seq)
+        entries = decode_entries(commit.payload) if commit else []
+        return next((entry for entry in entries if seq <= entry.last_seq), None)
+
+    def seq_at(self, time: float) -> int:
+        """The last event before the clock first passed `time`; `pruned_seq` if there is none."""
+
+        def is_later(seq: int) -> bool:
+            commit = self.commit_holding(seq)
+            return commit is not None and commit.time > time
+
+        pruned, last = self.pruned_seq(), self.last_seq()
+        seq = pruned + bisect.bisect(range(pruned + 1, last + 1), False, key=is_later)
+        later = (entry.seq - 1 for entry in self.entries(seq, last) if entry.time > time)
+        return next(later, last)
+
+    def snapshots(self) -> list[Snapshot]:
+        return [Snapshot(*row) for row in self.db.rows("SELECT * FROM snapshots ORDER BY seq")]
+
+    def load(self, stored: Snapshot) -> State | None:
+        """None if the controller has thinned it away meanwhile."""
+        try:
+            state = snapshot.load_state(self._parts(stored))
+        except Damaged:
+            if stored in self.snapshots():
+                raise
+            return None
+        if state.seq != stored.seq:
+            raise self.damaged(f"the snapshot at event {stored.seq} is that of event {state.seq}")
+        return state
+
+    def state_at(self, seq: int) -> State:
+        """The state just after this event, from the nearest snapshot."""
+        state = self.nearest_state(seq)
+        self.advance(state, seq)
+        return state
+
+    def nearest_state(self, seq: int) -> State:
+        """That of the newest snapshot at or before this event, or the empty one."""
+        if seq < self.pruned_seq():
+            raise self._missing(seq)
+        earlier = [stored for stored in self.snapshots() if stored.seq <= seq]
+        return next(filter(None, map(self.load, reversed(earlier))), None) or State()
+
+    def advance(self, state: State, until: int = MAX_INTEGER) -> None:
+        """Apply the events that follow `state`, up to and including `until`."""
+        for entry in self.entries(state.seq, until):
+            apply_entry(state, entry)
+            state.departed.clear()
+
+    def history(self, seq: int = MAX_INTEGER) -> History:
+        return StoredHistory(self.db, seq, self.entry)
+
+    def _parts(self, stored: Snapshot) -> Iterator[bytes]:
+        sql = "SELECT data FROM snapshot_parts WHERE seq = ? AND part = ?"
+        for part in range(stored.parts):
+            try:
+                ((data,),) = self.db.rows(sql, stored.seq, part)
+                yield zlib.decompress(data)
+            except (ValueError, TypeError, zlib.error):
+                what = f"part {part} of the snapshot at event {stored.seq} is missing or altered"
+                raise self.damaged(what) from None
+
+    def _checked(self, commit: StoredCommit, seq: int) -> StoredCommit:
+        if not commit.is_intact():
+            raise self.damaged(f"the commit that holds event {seq} fails its checksum")
+        return commit
+
+    def _missing(self, seq: int) -> LogError:
+        pruned = self.pruned_seq()
+        if seq > pruned:
+            return self.damaged(f"event {seq} is missing")
+        return LogError(
+            f"The events up to {pruned} have been pruned from the log at {self.db.where}. "
+            "Give their archive as --state-dir."
+        )
