@@ -174,3 +174,9 @@ controller = Controller()
 call = controller.call
 pages = controller.pages
 wait = controller.wait
+
+
+def check_cluster(names: list[str] | None) -> None:
+    """For --clusters. There is no federation, so only the one cluster's own name will do."""
+    if names and "all" not in names and (own := call("ping")["cluster"]) not in names:
+        raise Failure(f"No cluster '{','.join(names)}' is known: this one is '{own}'")

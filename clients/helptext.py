@@ -4,7 +4,7 @@ import textwrap
 
 from protocol.version import SLURM_VERSION, VERSION
 
-from .options import Option, Parser
+from .options import Ignored, Option, Parser, Unsupported
 
 _NAMES_WIDTH = 32
 _LINE_WIDTH = 100
@@ -17,7 +17,21 @@ def answer(parser: Parser, request: str) -> str:
     if request == "usage":
         return f"{usage}\nTry '{parser.command} --help' for the options."
     rows = [_describe(option) for option in parser.options if option.help]
-    return "\n".join([usage, "", "Options:", *rows, "", parser.epilogue]).rstrip()
+    sections = [
+        usage,
+        "\n".join(["Options:", *rows]),
+        _list_names("Accepted and ignored", parser, Ignored),
+        _list_names("Not supported", parser, Unsupported),
+        parser.epilogue,
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def _list_names(title: str, parser: Parser, kind: type[Option]) -> str:
+    names = " ".join(f"--{each.name}" for each in parser.options if isinstance(each, kind))
+    return names and textwrap.fill(
+        f"{title}: {names}", _LINE_WIDTH, subsequent_indent="  ", break_on_hyphens=False
+    )
 
 
 def spelling(option: Option) -> str:
@@ -26,7 +40,7 @@ def spelling(option: Option) -> str:
     if not option.value:
         return ", ".join(names)
     value = f"[={option.value[1:]}" if option.value[0] == "[" else f"={option.value}"
-    return ", ".join(names) + value
+    return ", ".join(names) + value.replace("{", "[").replace("}", "]")
 
 
 def _describe(option: Option) -> str:

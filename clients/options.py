@@ -21,11 +21,13 @@ class Option:
 
     names      "t time", "jobs job": a one-letter name is short; the first long one is the main one.
     value      Its placeholder in --help: "" for a flag, in brackets if it may be left out.
+               Braces stand for brackets round a part that may be left out at its start.
     parse      Text to value; it raises ValueError with the cause.
     key        Where the value goes: by default the main name, with underscores.
     const      The value of a flag, or of an option whose value was left out.
     adds       Repeats are joined with `+` (lists, or counts of a flag) instead of the last winning.
-    variables  Names of environment variables that set it, separated by blanks.
+    variables  Environment variables that set it, separated by blanks. One that starts with an
+               underscore takes the parser's prefix, as SBATCH_ACCOUNT and SALLOC_ACCOUNT do.
     """
 
     __slots__ = ("adds", "const", "help", "key", "name", "names", "parse", "value", "variables")
@@ -58,6 +60,23 @@ class Option:
         values[self.key] = values[self.key] + value if self.adds and self.key in values else value
 
 
+class Ignored(Option):
+    """A Slurm option that changes nothing here."""
+
+    def __init__(self, names: str, value: str = "", variables: str = "") -> None:
+        super().__init__(names, value, "", variables=variables)
+
+
+class Unsupported(Option):
+    """A Slurm option that is refused, since ignoring it would change what the user gets."""
+
+    __slots__ = ("reason",)
+
+    def __init__(self, names: str, value: str, reason: str, variables: str = "") -> None:
+        super().__init__(names, value, "", variables=variables)
+        self.reason = reason
+
+
 HELP = Option("help", "", "show this help")
 USAGE = Option("usage", "", "show a short usage message")
 VERSION = Option("V version", "", "show the version")
@@ -68,6 +87,7 @@ class Parser:
     """A command's options. --help, --usage and --version come with every one.
 
     With `stops_at_operand`, all that follows the first operand belongs to that operand.
+    An option replaces an earlier one of the same main name.
     """
 
     def __init__(
@@ -79,19 +99,21 @@ class Parser:
         epilogue: str = "",
         stops_at_operand: bool = False,
         error_status: int = 1,
+        variable_prefix: str = "",
     ) -> None:
         self.command = command
         self.usage = usage
-        self.options = [*options, HELP, USAGE, VERSION]
+        self.options = [*{each.name: each for each in options}.values(), HELP, USAGE, VERSION]
+        self.variable_prefix = variable_prefix or command.upper()
         self.epilogue = epilogue
         self.stops_at_operand = stops_at_operand
         self.error_status = error_status
         self._by_name = {name: option for option in self.options for name in option.names}
         self._by_name.setdefault("h", HELP)
 
-    def parse(self, words: Sequence[str]) -> tuple[Values, list[str]]:
+    def parse(self, words: Sequence[str], into: Values | None = None) -> tuple[Values, list[str]]:
         """The options' values by key, for those given, and the operands."""
-        values: Values = {}
+        values = {} if into is None else into
         operands: list[str] = []
         rest = list(reversed(words))
         while rest:
@@ -112,7 +134,7 @@ class Parser:
         """A flag's variable turns it on if it is empty, `yes` or a number other than 0."""
         values: Values = {}
         for option in self.options:
-            for variable in option.variables.split():
+            for variable in self.variables_of(option):
                 text = environment.get(variable)
                 if text is None:
                     continue
@@ -121,6 +143,10 @@ class Parser:
                 elif not option.value and (text.lower() in ("", "yes") or _is_nonzero(text)):
                     self._store(option, None, values)
         return values
+
+    def variables_of(self, option: Option) -> list[str]:
+        prefix = self.variable_prefix
+        return [prefix + name if name[0] == "_" else name for name in option.variables.split()]
 
     def parse_all(self, words: Sequence[str], environment: Mapping[str, str]) -> Values:
         """For a command with no operands: its variables, overridden by its arguments."""
@@ -180,6 +206,9 @@ class Parser:
 
             print(helptext.answer(self, option.name))
             raise SystemExit(0)
+        if isinstance(option, Unsupported):
+            message = f"--{option.name}{source} is not supported: {option.reason}"
+            raise Failure(message, self.error_status)
         try:
             option.store(text, values)
         except ValueError as error:

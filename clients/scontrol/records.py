@@ -1,0 +1,30 @@
+"""scontrol's `Key=Value` syntax, in and out."""
+
+from __future__ import annotations
+
+import sys
+
+from ..running import Failure, escape
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
+    from ..options import Values
+
+
+def parse_assignments(words: Iterable[str]) -> list[tuple[str, str]]:
+    """Keys stay as typed; `Users+=a` has the key `Users+`."""
+    pairs = []
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not key or not equals:
+            raise Failure(f"Invalid input: {word}: expected Key=Value")
+        pairs.append((key, value))
+    return pairs
+
+
+def print_records(records: Iterable[Sequence[str]], options: Values, indent: int = 3) -> None:
+    """Each record's lines as an indented paragraph, or as one line under --oneliner."""
+    between, end = (" ", "\n") if options.get("oneliner") else ("\n" + " " * indent, "\n\n")
+    sys.stdout.writelines(between.join(map(escape, lines)) + end for lines in records)
