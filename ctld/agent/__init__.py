@@ -1,0 +1,1 @@
+"""Runs jobs on a node: `core` decides, `service` carries messages, `launcher` forks."""

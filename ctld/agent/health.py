@@ -1,0 +1,43 @@
+"""HealthCheckProgram: run it for each node when told to, and report those that fail it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ctld.agent import tasks, verdicts
+from ctld.agent.core import Agent
+from ctld.agent.launcher import orders
+from ctld.agent.messages import CheckHealth, Unwell
+
+TASK_KIND = "health"
+TIMEOUT_S = 60
+_NO_JOB = (0, 0)
+
+
+class HealthChecks:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._checking: set[str] = set()
+
+    def handlers(self) -> dict[type, Callable[[Any], None]]:
+        return {CheckHealth: self._check}
+
+    def _check(self, order: CheckHealth) -> None:
+        for node in order.nodes:
+            if node not in self._checking:
+                self._checking.add(node)
+                task = f"{TASK_KIND}:{node}"
+                self._agent.order(tasks.health_check(_NO_JOB, task, order.program, node, TIMEOUT_S))
+
+    def exited(self, exited: orders.Exited, node: str) -> None:
+        node = exited.task.partition(":")[2]
+        self._checking.discard(node)
+        if failure := verdicts.failure(exited):
+            self._agent.report(Unwell(node, f"Health check failed: {failure}"))
+        if not self._checking:
+            self._agent.order(orders.Forget(_NO_JOB))
+
+    def welcomed(self) -> None:
+        """A failure that went unreported shows again at the next check."""
+
+    async def serve(self) -> None:
+        """It has no I/O of its own."""
