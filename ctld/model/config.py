@@ -80,6 +80,7 @@ class PrioritySettings:
     max_age_s: int = 7 * DAY_S
     half_life_s: int = 7 * DAY_S
     calc_period_s: int = 300
+    reset_period: str = "NONE"
 
 
 @record
@@ -119,6 +120,8 @@ class Config:
     health_check: str = ""
     health_check_interval_s: int = 0
     mail_program: str = ""
+    # Host lists that the file takes out of service, each with DOWN or DRAIN and a reason.
+    out_of_service: tuple[tuple[str, str, str], ...] = ()
 
 
 @record

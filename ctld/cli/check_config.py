@@ -1,0 +1,46 @@
+"""`ctld check-config`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from clients.running import escape
+from ctld.cli.common import Json, fail
+
+if TYPE_CHECKING:
+    from ctld.model.config import Config
+
+
+def check_config(
+    file: Annotated[Path, typer.Argument(help="A slurm.conf.")], as_json: Json = False
+) -> None:
+    """List a configuration's errors and ignored keys, and count what it describes."""
+    import json
+
+    from ctld.config.load import ConfigError, load
+
+    try:
+        config, ignored = load(file, fallback=None)
+    except ConfigError as error:
+        if as_json:
+            print(json.dumps({"errors": [note._asdict() for note in error.errors]}))
+        fail(error)
+    counts = _count(config)
+    if as_json:
+        print(json.dumps(counts | {"errors": [], "ignored": [n._asdict() for n in ignored]}))
+        return
+    for note in ignored:
+        print(escape(f"{note} is ignored"))
+    print(escape(f"{file}: OK, " + " ".join(f"{name}={n}" for name, n in counts.items())))
+
+
+def _count(config: "Config") -> dict[str, int]:
+    from protocol.hostlist import expand
+
+    cpus = [group.cpus for group in config.nodes for _ in expand(group.names)]
+    return {"nodes": len(cpus), "cpus": sum(cpus), "partitions": len(config.partitions)}
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(check_config)

@@ -1,0 +1,161 @@
+"""`ctld start`, `ctld serve` and `ctld stop`."""
+
+import functools
+import json
+import os
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import typer
+
+from clients.running import Failure, warn
+from ctld.cli import daemon
+from ctld.cli.common import StateDir, fail, reporting_failures, state_folder
+from protocol import paths
+
+DIAGNOSTICS_NAME = "ctld.log"
+PID_NAME = "ctld.pid"
+CHOICES_NAME = "started-with.json"
+
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--config",
+        metavar="F",
+        help="A slurm.conf. By default the one that this state folder last had; with none, this"
+        " machine is the one node.",
+    ),
+]
+LocalNodes = Annotated[
+    bool,
+    typer.Option("--local-nodes", help="Run every node's jobs on this machine, unconfined."),
+]
+EmulateNodes = Annotated[
+    bool, typer.Option("--emulate-nodes", help="Nodes accept jobs and run nothing.")
+]
+
+
+class Choices(NamedTuple):
+    """What a state folder remembers of its last start, so that a bare `ctld start` repeats it."""
+
+    config: str = ""
+    nodes: str = ""  # "local" or "emulated"; else the configuration decides.
+
+
+def start(
+    config: ConfigFile = None,
+    state_dir: StateDir = None,
+    local_nodes: LocalNodes = False,
+    emulate_nodes: EmulateNodes = False,
+) -> None:
+    """Start the controller in the background, and return once it is ready.
+
+    After a crash, the same command recovers everything.
+    """
+    folder = state_folder(state_dir)
+    with reporting_failures():
+        run = _prepare(folder, config, local_nodes, emulate_nodes)
+        daemon.run_in_background(run, folder / DIAGNOSTICS_NAME)
+    print(f"ctld is ready. Its state is in {folder}")
+    socket = str(folder / paths.SOCKET_NAME)
+    if paths.find_socket() != socket:
+        print(f"To use it: export {paths.SOCKET_VARIABLE}={shlex.quote(socket)}")
+
+
+def serve(
+    config: ConfigFile = None,
+    state_dir: StateDir = None,
+    local_nodes: LocalNodes = False,
+    emulate_nodes: EmulateNodes = False,
+) -> None:
+    """Run the controller in the foreground, with diagnostics on stderr."""
+    with reporting_failures():
+        _prepare(state_folder(state_dir), config, local_nodes, emulate_nodes)(lambda: None)
+
+
+def stop(
+    state_dir: StateDir = None,
+    kill_jobs: Annotated[
+        bool, typer.Option("--kill-jobs", help="Also kill the jobs that run on this machine.")
+    ] = False,
+) -> None:
+    """Stop the controller. Jobs run on, and an agent that it started leaves once idle."""
+    from ctld.agent import local
+
+    folder = state_folder(state_dir)
+    if not folder.is_dir():
+        fail(f"there is no state folder at {folder}")
+    with reporting_failures():
+        was_running = daemon.terminate(folder / PID_NAME)
+        local.stop(folder, kill_jobs)
+    print("ctld has stopped." if was_running else f"ctld was not running in {folder}")
+
+
+def _prepare(
+    folder: Path, config: Path | None, local_nodes: bool, emulate_nodes: bool
+) -> Callable[[Callable[[], None]], None]:
+    """Checks all that can be checked before anything is written."""
+    if local_nodes and emulate_nodes:
+        raise Failure("--local-nodes and --emulate-nodes exclude each other")
+    nodes = "local" if local_nodes else "emulated" if emulate_nodes else ""
+    if config:
+        choices = Choices(str(config.absolute()), nodes)
+    else:
+        last = _last_choices(folder)
+        choices = last._replace(nodes=nodes or last.nodes)
+    is_this_machine = _check_config(choices)
+    nodes = choices.nodes or ("machine" if is_this_machine else "remote")
+    # Others must reach root's socket. Anyone else's cluster is their own.
+    folder.mkdir(0o755 if os.geteuid() == 0 else 0o700, parents=True, exist_ok=True)
+    return functools.partial(_run, folder, choices, nodes)
+
+
+def _last_choices(folder: Path) -> Choices:
+    try:
+        return Choices(**json.loads((folder / CHOICES_NAME).read_text()))
+    except FileNotFoundError:
+        return Choices()
+    except (ValueError, TypeError):
+        raise Failure(f"{folder / CHOICES_NAME} is damaged: give --config again") from None
+
+
+def _remember(folder: Path, choices: Choices) -> None:
+    path, text = folder / CHOICES_NAME, json.dumps(choices._asdict())
+    if not path.exists() or path.read_text(errors="replace") != text:
+        draft = path.with_suffix(".new")
+        draft.write_text(text)
+        draft.replace(path)
+
+
+def _check_config(choices: Choices) -> bool:
+    """Lists the ignored keys. Tells whether this machine is the only node."""
+    from ctld.config.load import ConfigError, host_name, load
+
+    try:
+        config, ignored = load(Path(choices.config) if choices.config else None)
+    except ConfigError as error:
+        raise Failure(str(error)) from None
+    if ignored:
+        warn(f"ctld: ignoring {', '.join(note.text for note in ignored)}")
+    return [group.names for group in config.nodes] in ([host_name()], ["localhost"])
+
+
+def _run(folder: Path, choices: Choices, nodes: Any, ready: Callable[[], None]) -> None:
+    from ctld.server import controller
+
+    def remember_and_tell() -> None:
+        _remember(folder, choices)
+        ready()
+
+    settings = controller.Settings(folder, Path(choices.config) if choices.config else None, nodes)
+    try:
+        controller.serve(settings, remember_and_tell)
+    except controller.CannotStart as error:
+        raise Failure(str(error)) from None
+
+
+def register(app: typer.Typer) -> None:
+    for command in start, serve, stop:
+        app.command()(command)

@@ -1,0 +1,43 @@
+"""Gathers the subcommands: each is a module here that has `register(app)`."""
+
+import importlib
+import pkgutil
+from typing import Annotated
+
+import typer
+
+import ctld.cli
+from protocol.version import VERSION
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"ctld {VERSION}")
+        raise typer.Exit
+
+
+def _ctld(
+    version: Annotated[
+        bool, typer.Option("--version", "-V", help="Show the version.", callback=_show_version)
+    ] = False,
+) -> None:
+    """A workload manager that takes Slurm's commands, job scripts and slurm.conf."""
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        callback=_ctld,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for found in pkgutil.iter_modules(ctld.cli.__path__):
+        module = importlib.import_module(f"ctld.cli.{found.name}")
+        if hasattr(module, "register"):
+            module.register(app)
+    return app
+
+
+def main() -> None:
+    build_app()(prog_name="ctld")

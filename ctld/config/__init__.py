@@ -1,0 +1,1 @@
+"""slurm.conf to a checked, frozen value."""
