@@ -2,7 +2,8 @@
 
 from ctld.model import job_events as ev
 from ctld.model.events import changes_state
-from ctld.model.jobs import Job, JobState
+from ctld.model.jobs import Dependency, Job, JobState
+from ctld.model.spans import Spans
 from ctld.model.state import State
 
 
@@ -49,6 +50,21 @@ def _defer(state: State, event: ev.Deferred, at: float) -> None:
 @changes_state(ev.DependencyChanged)
 def _change_dependency(state: State, event: ev.DependencyChanged, at: float) -> None:
     state.change(event.job_id, dependency=event.dependency)
+
+
+@changes_state(ev.ConditionSettled)
+def _settle_condition(state: State, event: ev.ConditionSettled, at: float) -> None:
+    # Not through `state.change`, which would index every other term again.
+    job = state.jobs[event.job_id]
+    assert job.dependency
+    conditions, any_one = job.dependency
+    place = conditions.index(event.condition)
+    failure = () if event.met else (event.condition._replace(failed=True),)
+    rest = Dependency(conditions[:place] + failure + conditions[place + 1 :], any_one)
+    if not event.condition.failed:  # An array's aftercorr may have failed, yet not for this task.
+        state.waits.watch(job, event.condition, -1)
+    trail = job.trail if event.met else (*job.trail, state.seq)
+    state.jobs[job.id] = job._replace(dependency=rest, trail=trail)
 
 
 @changes_state(ev.Throttled)
@@ -152,9 +168,7 @@ def next_attempt(job: Job, at: float) -> Job:
     )
 
 
-def without_task(
-    spans: tuple[tuple[int, int, int], ...], task: int
-) -> tuple[tuple[int, int, int], ...]:
+def without_task(spans: Spans, task: int) -> Spans:
     at = next(at for at, span in enumerate(spans) if task in range(*span))
     start, stop, step = spans[at]
     rest = [span for span in ((start, task, step), (task + step, stop, step)) if range(*span)]

@@ -2,8 +2,21 @@
 
 from ctld.model.cluster import Cluster
 from ctld.model.events import Event, changes_cluster
-from ctld.model.jobs import Amounts, Array, Dependency, Job, Outcome, Route, Run, Share, Spec, Stop
+from ctld.model.jobs import (
+    Amounts,
+    Array,
+    Condition,
+    Dependency,
+    Job,
+    Outcome,
+    Route,
+    Run,
+    Share,
+    Spec,
+    Stop,
+)
 from ctld.model.queue import Ask, Lane
+from ctld.model.spans import Spans
 from protocol.codec import record
 
 RECENT_RUNS_KEPT = 2
@@ -18,7 +31,7 @@ class Submitted(Event):
     dependency: Dependency | None = None
     barred: tuple[tuple[str, str], ...] = ()
     array: Array | None = None
-    tasks: tuple[tuple[int, int, int], ...] = ()
+    tasks: Spans = ()
 
 
 @record
@@ -55,6 +68,15 @@ class DependencyChanged(Event):
 
 
 @record
+class ConditionSettled(Event):
+    """One term of a dependency is met, or has failed, and the job still cannot start."""
+
+    job_id: int
+    condition: Condition
+    met: bool
+
+
+@record
 class Throttled(Event):
     array_id: int
     throttle: int
@@ -75,8 +97,8 @@ class TasksCancelled(Event):
 
     job_id: int
     array_id: int
-    tasks: tuple[tuple[int, int, int], ...]
-    remaining: tuple[tuple[int, int, int], ...]
+    tasks: Spans
+    remaining: Spans
     outcome: Outcome
 
 

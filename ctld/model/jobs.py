@@ -3,6 +3,7 @@
 import enum
 from typing import NamedTuple
 
+from ctld.model import spans
 from protocol.codec import shared
 
 NO_LIMIT = 2**31 - 1
@@ -141,6 +142,8 @@ class Stop(NamedTuple):
     hold: str = ""
     grace_s: int = 0
     cause: str = ""
+    exit_code: int = 0  # These two are for an allocation, which has no script to give them.
+    signal: int = 0
 
 
 class Run(NamedTuple):
@@ -196,6 +199,10 @@ class Dependency(NamedTuple):
     conditions: tuple[Condition, ...]
     any_one: bool = False
 
+    @property
+    def is_doomed(self) -> bool:
+        return (all if self.any_one else any)(each.failed for each in self.conditions)
+
 
 class Step(NamedTuple):
     job_id: int
@@ -228,8 +235,13 @@ class Job(NamedTuple):
     steps_started: int = 0
     ended_at: float = 0.0
     outcome: Outcome | None = None
-    waiting_tasks: tuple[tuple[int, int, int], ...] = ()  # Start, stop and step, ascending.
+    waiting_tasks: spans.Spans = ()
     trail: tuple[int, ...] = ()  # Where its events are in the log.
+
+    @property
+    def family(self) -> int:
+        """The id that its submission was given."""
+        return self.array_id or self.id
 
     @property
     def is_array_record(self) -> bool:
@@ -238,7 +250,7 @@ class Job(NamedTuple):
     @property
     def task_count(self) -> int:
         """How many jobs this record stands for."""
-        return sum(len(range(*span)) for span in self.waiting_tasks) if self.waiting_tasks else 1
+        return spans.count(self.waiting_tasks) if self.waiting_tasks else 1
 
 
 class Array(NamedTuple):

@@ -1,0 +1,54 @@
+"""`scontrol history`: all that has happened to a job."""
+
+from __future__ import annotations
+
+import pwd
+
+from protocol.values import format_instant
+
+from ..connection import pages
+from ..running import escape
+from .wait import job_refs
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ..options import Values
+
+_COLUMNS = ("seq", "time", "uid", "type", "text")
+
+
+def history(words: list[str], options: Values) -> int:
+    jobs: list[dict[str, Any]] = []
+    for ref in job_refs("history", words):
+        for page in pages("history", job=ref):
+            if "events" in page:
+                jobs[-1]["events"] += [dict(zip(_COLUMNS, r, strict=True)) for r in page["events"]]
+            elif "note" in page:
+                jobs[-1].update(page)
+            else:
+                jobs.append({**page, "events": []})
+    if options.get("json"):
+        from ..jsonout import print_json
+
+        print_json(jobs=jobs)
+    else:
+        print("\n\n".join("\n".join(map(escape, _lines(job))) for job in jobs))
+    return 0
+
+
+def _lines(job: dict[str, Any]) -> list[str]:
+    lines = [job["summary"] + "."]
+    for event in job["events"]:
+        when = format_instant(event["time"]) + "  " if event["time"] else ""
+        by = f" (by {_user_name(event['uid'])})" if event["uid"] >= 0 else ""
+        lines.append(f"  {when}{event['text']}{by}")
+    return [*lines, "", job["note"]] if "note" in job else lines
+
+
+def _user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return f"uid {uid}"

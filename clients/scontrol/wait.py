@@ -1,0 +1,57 @@
+"""`scontrol wait`: return the moment some jobs have all ended."""
+
+from __future__ import annotations
+
+import sys
+
+from protocol.values import parse_list
+
+from ..connection import controller
+from ..running import Failure, escape
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+    from typing import Any
+
+    from ..options import Values
+
+_COLUMNS = ("job", "state", "exit_code", "signal", "cause")
+
+
+def wait_for(refs: Sequence[str]) -> list[list[Any]]:
+    """A row of label, state, exit code, signal and cause for each job or task."""
+    pages = controller.request("wait", {"jobs": refs}, is_slow=True)
+    return [row for page in pages for row in page]
+
+
+def exit_status(rows: Iterable[Sequence[Any]]) -> int:
+    """The highest exit code. A job that did not complete counts as at least 1."""
+    return max((max(int(row[2]), int(row[1] != "COMPLETED")) for row in rows), default=0)
+
+
+def job_refs(verb: str, words: list[str]) -> list[str]:
+    """Ids between blanks or commas. A comma inside `12_[1,3]` separates nothing."""
+    refs: list[str] = []
+    for part in parse_list(",".join(words)):
+        if refs and refs[-1].count("[") > refs[-1].count("]"):
+            refs[-1] += "," + part
+        else:
+            refs.append(part)
+    if not refs:
+        raise Failure(f"{verb} needs a job id, such as: scontrol {verb} 12")
+    return refs
+
+
+def wait(words: list[str], options: Values) -> int:
+    rows = wait_for(job_refs("wait", words))
+    if options.get("json"):
+        from ..jsonout import print_json
+
+        print_json(jobs=[dict(zip(_COLUMNS, row, strict=True)) for row in rows])
+    elif not options.get("quiet"):
+        sys.stdout.writelines(
+            escape(f"{label} {state} {code}:{signal}{f' ({cause})' if cause else ''}") + "\n"
+            for label, state, code, signal, cause in rows
+        )
+    return exit_status(rows)

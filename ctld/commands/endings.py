@@ -1,0 +1,161 @@
+"""How an attempt ends, and whether the job then runs again.
+
+What the node saw decides, unless the attempt had been told to stop: then the order does. A job
+is requeued only on request or through a node's fault, never through its own.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ctld.commands.registry import Context, Decision, decides, follows
+from ctld.model.config import Configured
+from ctld.model.events import SYSTEM_UID, Event
+from ctld.model.history import History, Selection
+from ctld.model.job_events import Ended, Held, Stopping
+from ctld.model.jobs import UNSET, Job, JobState, Outcome, Stop
+from ctld.model.nodes import NodesChanged
+from ctld.model.state import State
+from protocol import hostlist
+from protocol.codec import record
+
+LAUNCH_FAILURE = "JobLaunchFailure"
+# A job that takes its node down with it would otherwise work its way through the cluster.
+MAX_NODE_FAILURES = 5
+
+_REASONS = {
+    JobState.FAILED: "NonZeroExitCode",
+    JobState.TIMEOUT: "TimeLimit",
+    JobState.OUT_OF_MEMORY: "OutOfMemory",
+    JobState.NODE_FAIL: "NodeDown",
+    JobState.DEADLINE: "DeadLine",
+}
+
+
+class AttemptEnd(NamedTuple):
+    job_id: int
+    attempt: int
+    outcome: Outcome
+    faulty_node: str = ""  # It is drained, with the outcome's cause as the reason.
+
+
+@record
+class AttemptsEnded:
+    """Safe to repeat: a report on any attempt but a job's running one changes nothing."""
+
+    ends: tuple[AttemptEnd, ...]
+
+
+@decides(AttemptsEnded)
+def _attempts_ended(state: State, command: AttemptsEnded, context: Context) -> Decision:
+    def events() -> Iterator[Event]:
+        for end in command.ends:
+            job = state.jobs.get(end.job_id)
+            if job and job.run and job.attempt == end.attempt:
+                if end.faulty_node:
+                    yield from _drain(state, end, context.now)
+                yield from end_attempt(job, end.outcome, context.history)
+
+    return Decision(events())
+
+
+def can_requeue(job: Job) -> bool:
+    return bool(job.spec.script) and job.spec.options.requeue
+
+
+def stop_job(job: Job, stop: Stop) -> Sequence[Event]:
+    """End a waiting job now, or a running one once its processes are gone."""
+    if job.run is None:
+        return [Ended(job.id, _as_ordered(Outcome(stop.outcome), stop))]
+    earlier = job.run.stop
+    if earlier is None or (
+        not stop.requeue and (earlier.requeue or earlier.grace_s > stop.grace_s)
+    ):
+        return [Stopping(job.id, stop)]
+    return []
+
+
+def end_attempt(job: Job, seen: Outcome, history: History) -> Iterator[Event]:
+    assert job.run
+    stop = job.run.stop
+    outcome = _as_ordered(seen, stop) if stop else _with_reason(seen)
+    if stop:
+        requeue = stop.requeue
+    else:
+        never_ran = bool(job.spec.script) and seen.reason == LAUNCH_FAILURE
+        requeue = seen.state is JobState.NODE_FAIL and (never_ran or can_requeue(job))
+    yield Ended(job.id, outcome, requeue)
+    if not requeue or job.hold == "admin":
+        return
+    if stop and stop.hold:
+        yield Held(job.id, stop.hold, "it was requeued and held")
+    elif outcome.state is JobState.NODE_FAIL and _fails_nodes(job, history):
+        yield Held(job.id, "user", f"a node has failed under it {MAX_NODE_FAILURES} times or more")
+
+
+def _with_reason(outcome: Outcome) -> Outcome:
+    if outcome.reason != "None" or outcome.state not in _REASONS:
+        return outcome
+    return outcome._replace(reason=_REASONS[outcome.state])
+
+
+def _as_ordered(seen: Outcome, stop: Stop) -> Outcome:
+    ordered = seen._replace(
+        state=stop.outcome,
+        reason="None",
+        cause=stop.cause,
+        uid=UNSET if stop.uid == SYSTEM_UID else stop.uid,
+    )
+    if stop.outcome in (JobState.COMPLETED, JobState.FAILED):
+        ordered = ordered._replace(exit_code=stop.exit_code, signal=stop.signal)
+    return _with_reason(ordered)
+
+
+def _fails_nodes(job: Job, history: History) -> bool:
+    if job.attempt + 1 < MAX_NODE_FAILURES:
+        return False
+    attempts = history.finished_jobs(Selection(job_ids=(job.id,)))
+    earlier = (each for each in attempts if each.id == job.id and each.attempt < job.attempt)
+    return sum(each.state is JobState.NODE_FAIL for each in earlier) + 1 >= MAX_NODE_FAILURES
+
+
+def _drain(state: State, end: AttemptEnd, now: float) -> Iterator[Event]:
+    status = state.cluster.node_status.get(end.faulty_node)
+    if status and not status.drain:
+        reason = f"job {end.job_id}: {end.outcome.cause}"
+        drained = status._replace(drain=True, reason=reason, reason_uid=SYSTEM_UID, reason_at=now)
+        yield NodesChanged(end.faulty_node, drained)
+
+
+@follows(NodesChanged)
+def _leave_down_nodes(state: State, event: NodesChanged, context: Context) -> Iterator[Event]:
+    if not event.status.down:
+        return
+    status = state.cluster.node_status
+    down = {name for name in hostlist.expand(event.nodes) if name in status and status[name].down}
+    for job, node in _jobs_on(state, down):
+        cause = f"node {node} went down ({status[node].reason or 'no reason was given'})"
+        if status[node].responding:
+            yield from stop_job(
+                job, Stop(JobState.NODE_FAIL, SYSTEM_UID, can_requeue(job), cause=cause)
+            )
+        else:  # Nobody is left there to report the end.
+            yield from end_attempt(job, Outcome(JobState.NODE_FAIL, cause=cause), context.history)
+
+
+@follows(Configured)
+def _leave_removed_nodes(state: State, event: Configured, context: Context) -> Iterator[Event]:
+    cluster = state.cluster
+    used = {share.node for run in cluster.runs.values() for share in run.shares}
+    for job, node in _jobs_on(state, used - cluster.node_status.keys()):
+        cause = f"node {node} was removed from the configuration"
+        yield from end_attempt(job, Outcome(JobState.NODE_FAIL, cause=cause), context.history)
+
+
+def _jobs_on(state: State, nodes: set[str]) -> list[tuple[Job, str]]:
+    found = {
+        job_id: share.node
+        for job_id, run in state.cluster.runs.items()
+        for share in run.shares
+        if share.node in nodes
+    }
+    return [(state.jobs[job_id], found[job_id]) for job_id in sorted(found)]

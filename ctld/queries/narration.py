@@ -1,0 +1,330 @@
+"""One readable line for each event. None shows a script, an environment or an argument.
+
+Names and comments come from users, so whoever prints a line must escape control characters.
+"""
+
+import functools
+import signal
+
+import attrs
+
+from ctld.commands.dependencies import format_condition
+from ctld.model import job_events as ev
+from ctld.model import spans
+from ctld.model.accounts import AccountsChanged, Association
+from ctld.model.config import Configured
+from ctld.model.events import Event
+from ctld.model.jobs import UNSET, Dependency, JobState, Outcome, Route, Share, Spec
+from ctld.model.nodes import NodesChanged
+from ctld.model.queue import JOINED
+from ctld.model.reservations import ReservationRemoved, ReservationSet
+from ctld.model.steps import StepEnded, StepStarted
+from ctld.policy.wording import amounts, duration, listed, plural
+from protocol import hostlist
+from protocol.values import format_instant, format_memory
+
+_ENDINGS = {
+    JobState.COMPLETED: "completed",
+    JobState.FAILED: "failed",
+    JobState.CANCELLED: "was cancelled",
+    JobState.TIMEOUT: "ran out of time",
+    JobState.NODE_FAIL: "was lost to a node's failure",
+    JobState.PREEMPTED: "was stopped to make room for a more urgent job",
+    JobState.OUT_OF_MEMORY: "used more memory than it had asked for",
+    JobState.DEADLINE: "could no longer meet its deadline",
+    JobState.REQUEUED: "was stopped on request",
+}
+_STOPS = {
+    JobState.CANCELLED: "cancelled",
+    JobState.PREEMPTED: "preempted by a more urgent job",
+    JobState.REQUEUED: "requeued",
+    JobState.TIMEOUT: "out of time",
+    JobState.NODE_FAIL: "a node has failed",
+}
+_SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
+
+
+def describe(event: Event) -> str:
+    job_id = getattr(event, "job_id", None)
+    return f"job {job_id} {happening(event)}" if job_id else happening(event)
+
+
+@functools.singledispatch
+def happening(event: Event) -> str:
+    """What happened, without the job's id. A subject may register the words for its own events."""
+    fields = attrs.asdict(event, recurse=False).items()
+    plain = (f"{name}={value}" for name, value in fields if isinstance(value, int | float | str))
+    return " ".join((type(event).__name__, *plain))
+
+
+def ending(outcome: Outcome) -> str:
+    """How an attempt ended, as the rest of a sentence about the job."""
+    words = _ENDINGS[outcome.state]
+    if outcome.state is JobState.FAILED and outcome.signal:
+        words = f"was killed by {_signal_name(outcome.signal)}"
+    elif outcome.state is JobState.FAILED and outcome.exit_code:
+        words = f"failed with exit code {outcome.exit_code}"
+    return f"{words} ({outcome.state}){_because(outcome.cause)}"
+
+
+def place(route: Route) -> str:
+    within = f", reservation {route.reservation}" if route.reservation else ""
+    return f"partition {route.partition}, QOS {route.qos}{within}"
+
+
+def nodes_of(shares: tuple[Share, ...]) -> str:
+    return hostlist.fold(sorted((share.node for share in shares), key=hostlist.natural_key))
+
+
+def _because(cause: str) -> str:
+    return f": {cause}" if cause else ""
+
+
+def _signal_name(number: int) -> str:
+    return _SIGNAL_NAMES.get(number, f"signal {number}")
+
+
+def _terms(dependency: Dependency) -> str:
+    return listed(
+        map(format_condition, dependency.conditions), "or" if dependency.any_one else "and"
+    )
+
+
+def request_fields(spec: Spec) -> dict[str, str]:
+    """What a job asks for, by the options that would say so. Defaults are left out."""
+    shape, terms, options = spec.shape, spec.terms, spec.options
+    memory = {
+        "mem": shape.mem_per_node,
+        "mem-per-cpu": shape.mem_per_cpu,
+        "mem-per-gpu": shape.mem_per_gpu,
+    }
+    counted = {
+        "gres": shape.gres_per_node,
+        "tres-per-task": shape.gres_per_task,
+        "tres-per-job": shape.gres_per_job,
+        "licenses": shape.licenses,
+    }
+    most = f"-{shape.max_nodes}" if shape.max_nodes > shape.min_nodes else ""
+    fields: dict[str, object] = {
+        "job-name": spec.name,
+        "account": terms.account,
+        "partition": ",".join(terms.partitions),
+        "qos": ",".join(terms.qos),
+        "reservation": ",".join(terms.reservations),
+        "time": terms.limit_s != UNSET and duration(terms.limit_s),
+        "time-min": terms.min_limit_s != UNSET and duration(terms.min_limit_s),
+        "nodes": shape.min_nodes and f"{shape.min_nodes}{most}",
+        "ntasks": shape.tasks,
+        "ntasks-per-node": shape.tasks_per_node,
+        "cpus-per-task": shape.cpus_per_task,
+        "mincpus": shape.min_cpus_per_node,
+        **{name: size != UNSET and format_memory(size) for name, size in memory.items()},
+        **{name: ",".join(f"{k}:{n}" for k, n in each) for name, each in counted.items()},
+        "exclusive": shape.exclusive and "yes",
+        "constraint": shape.constraint,
+        "prefer": shape.prefer,
+        "nodelist": shape.nodelist,
+        "exclude": shape.exclude,
+        "nice": terms.nice,
+        "priority": terms.priority != UNSET and terms.priority,
+        "deadline": options.deadline and format_instant(options.deadline),
+        "comment": options.comment,
+    }
+    return {name: str(value)[:200] for name, value in fields.items() if value}
+
+
+def _request(spec: Spec) -> str:
+    return " ".join(f"{name}={value}" for name, value in request_fields(spec).items())
+
+
+@happening.register
+def _submitted(event: ev.Submitted) -> str:
+    notes = [_request(event.spec)]
+    if event.array:
+        notes.append(f"an array of {plural(event.array.size, 'task')}")
+    if event.hold:
+        notes.append("held")
+    if event.begin_at:
+        notes.append(f"not to start before {format_instant(event.begin_at)}")
+    if event.dependency:
+        notes.append(f"waiting for {_terms(event.dependency)}")
+    return f"submitted by {event.spec.terms.user}: {'; '.join(notes)}"
+
+
+@happening.register
+def _amended(event: ev.Amended) -> str:
+    return f"changed, and is now: {_request(event.spec)}"
+
+
+@happening.register
+def _held(event: ev.Held) -> str:
+    until = "an administrator" if event.hold == "admin" else "its owner"
+    return f"held until {until} releases it{_because(event.cause)}"
+
+
+@happening.register
+def _released(event: ev.Released) -> str:
+    return "released from its hold"
+
+
+@happening.register
+def _deferred(event: ev.Deferred) -> str:
+    if not event.begin_at:
+        return "reached its begin time"
+    return f"put off until {format_instant(event.begin_at)}"
+
+
+@happening.register
+def _dependency_changed(event: ev.DependencyChanged) -> str:
+    if event.dependency is None:
+        return "no longer waits for other jobs"
+    return f"now waits for {_terms(event.dependency)}"
+
+
+@happening.register
+def _condition_settled(event: ev.ConditionSettled) -> str:
+    term = format_condition(event.condition)
+    return (
+        f"has met its dependency {term}" if event.met else f"can never meet its dependency {term}"
+    )
+
+
+@happening.register
+def _throttled(event: ev.Throttled) -> str:
+    most = plural(event.throttle, "task") if event.throttle else "any number of tasks"
+    return f"array {event.array_id} may run {most} at once"
+
+
+@happening.register
+def _split(event: ev.TaskSplit) -> str:
+    return f"became task {event.array_id}_{event.task}, a job of its own"
+
+
+@happening.register
+def _tasks_cancelled(event: ev.TasksCancelled) -> str:
+    tasks = f"{event.array_id}_[{spans.format_spans(event.tasks)[:200]}]"
+    return f"had tasks {tasks} cancelled before they started"
+
+
+@happening.register
+def _queued(event: ev.Queued) -> str:
+    lanes = [
+        place(lane.route) + ("" if lane.standing == JOINED else " (last, over its user's limit)")
+        for lane in event.lanes
+    ]
+    return f"is in the queue for {'; '.join(lanes) or 'no partition that is open to it'}"
+
+
+@happening.register
+def _recounted(event: ev.Recounted) -> str:
+    return f"may start {plural(event.count, 'more task')} for now"
+
+
+@happening.register
+def _dequeued(event: ev.Dequeued) -> str:
+    return "left the queue for the time being"
+
+
+@happening.register
+def _started(event: ev.Started) -> str:
+    parts = ", ".join(f"{name} {weight}" for name, weight in event.factors if weight)
+    how = "in a gap ahead of its turn (backfill)" if event.proposer == "backfill" else "in its turn"
+    return (
+        f"started on {nodes_of(event.shares)} {how}, with {amounts(event.tres)};"
+        f" {place(event.route)}, time limit {duration(event.limit_s)},"
+        f" priority {event.priority}{f' ({parts})' if parts else ''}"
+    )
+
+
+@happening.register
+def _limit_changed(event: ev.LimitChanged) -> str:
+    return f"got a new time limit, {duration(event.limit_s)}"
+
+
+@happening.register
+def _suspended(event: ev.Suspended) -> str:
+    return "suspended: its processes and its clock are stopped"
+
+
+@happening.register
+def _resumed(event: ev.Resumed) -> str:
+    return "resumed"
+
+
+@happening.register
+def _signalled(event: ev.Signalled) -> str:
+    whom = ["its script"] * event.to_shell + ["its steps"] * event.to_steps
+    return f"signalled: {_signal_name(event.signal)} to {listed(whom)}"
+
+
+@happening.register
+def _stopping(event: ev.Stopping) -> str:
+    stop = event.stop
+    grace = f", within {plural(stop.grace_s, 'second')}" if stop.grace_s else ""
+    return f"told to stop{grace}: {stop.cause or _STOPS.get(stop.outcome, 'its work is done')}"
+
+
+@happening.register
+def _ended(event: ev.Ended) -> str:
+    return ending(event.outcome) + ("; it will run again from the start" if event.requeue else "")
+
+
+@happening.register
+def _revived(event: ev.Revived) -> str:
+    return "requeued after it had ended; it will run again from the start"
+
+
+@happening.register
+def _step_started(event: StepStarted) -> str:
+    tasks = plural(sum(share.tasks for share in event.shares), "task")
+    return f"started step {event.step_id} ({event.name}): {tasks} on {nodes_of(event.shares)}"
+
+
+@happening.register
+def _step_ended(event: StepEnded) -> str:
+    return f"step {event.step_id} {ending(event.outcome)}"
+
+
+@happening.register
+def _nodes_changed(event: NodesChanged) -> str:
+    status = event.status
+    marks = ["down"] * status.down + ["drained"] * status.drain
+    marks += ["not responding"] * (not status.responding)
+    return f"nodes {event.nodes}: {listed(marks) or 'in service'}{_because(status.reason)}"
+
+
+@happening.register
+def _configured(event: Configured) -> str:
+    config = event.config
+    nodes = sum(len(hostlist.expand(group.names)) for group in config.nodes)
+    partitions = listed(f"{each.name} ({each.state})" for each in config.partitions)
+    return f"cluster {config.cluster_name} configured: {plural(nodes, 'node')} in {partitions}"
+
+
+@happening.register
+def _reservation_set(event: ReservationSet) -> str:
+    each = event.reservation
+    span = f"from {format_instant(each.starts_at)} to {format_instant(each.ends_at)}"
+    return f"reservation {each.name} {'holds' if each.active else 'will hold'} {each.nodes} {span}"
+
+
+@happening.register
+def _reservation_removed(event: ReservationRemoved) -> str:
+    return f"reservation {event.name} is over or was deleted"
+
+
+@happening.register
+def _accounts_changed(event: AccountsChanged) -> str:
+    changed = [_association(each) for each in event.associations]
+    changed += [f"user {each.name}" for each in event.users]
+    changed += [f"QOS {each.name}" for each in event.qos]
+    removed = [_association(Association(*key)) for key in event.removed_associations]
+    removed += [f"user {name}" for name in event.removed_users]
+    removed += [f"QOS {name}" for name in event.removed_qos]
+    said = {"set": changed, "removed": removed}
+    return "; ".join(f"{verb} {listed(names)}" for verb, names in said.items() if names)
+
+
+def _association(each: Association) -> str:
+    within = f" on {each.partition}" if each.partition else ""
+    return f"{each.user} in {each.account}{within}" if each.user else f"account {each.account}"
