@@ -11,25 +11,14 @@ import signal
 from collections.abc import Callable
 from typing import Any, Protocol
 
-import attrs
-
 from ctld.agent import messages, tasks, verdicts
 from ctld.agent.deadlines import SLACK_S, Deadlines
+from ctld.agent.host import Host
 from ctld.agent.indexes import Indexes
 from ctld.agent.launcher import orders
 from ctld.agent.launcher.orders import Exited, RunId, Spawn
-from ctld.agent.messages import Cause, Ended, Hardware, Target, Unwell
+from ctld.agent.messages import Cause, Ended, Target, Unwell
 from ctld.agent.runs import BATCH, EPILOG, NOTICE, PROLOG, Escalation, Phase, Run, is_step, kind_of
-
-
-@attrs.frozen
-class Host:
-    """What an agent knows of its machine."""
-
-    hardware: Hardware = attrs.Factory(Hardware)
-    groups_of: Callable[[int, int], tuple[int, ...]] = lambda uid, gid: (gid,)
-    local_time: Callable[[], str] = str
-    """For the line that tells a job's owner when it was stopped."""
 
 
 class Extension(Protocol):
@@ -112,7 +101,7 @@ class Agent:
 
     def owner(self, run: Run) -> tasks.Identity:
         launch = run.launch
-        return launch.uid, launch.gid, self.host.groups_of(launch.uid, launch.gid)
+        return launch.uid, launch.gid, self.host.user(launch.uid, launch.gid).groups
 
     def spawn(self, run: Run, node: str, spawn: Spawn) -> None:
         """Start a task. The user's own wait for the prolog or a resume, and need a live run."""
@@ -139,7 +128,7 @@ class Agent:
             return
         first, batch, confine = launch.shares[0], launch.batch, launch.rules.confine
         run = Run(
-            launch._replace(batch=None),
+            launch._replace(batch=None, variables=launch.variables + self.host.variables),
             error_path=batch.stderr if batch else b"",
             cpus=self._indexes.pick_cpus(first.cpus) if confine else (),
             gpus={s.node: self._indexes.pick_gpus(s) for s in launch.shares if s.gpus},
@@ -149,7 +138,8 @@ class Agent:
         if confine:
             self.order(orders.Confine(run.id, run.cpus, first.memory_mb))
         if batch:
-            self.spawn(run, first.node, tasks.batch(run, batch, self.owner(run)))
+            user = self.host.user(launch.uid, launch.gid)
+            self.spawn(run, first.node, tasks.batch(run, batch, user))
         self._start_hooks(run, PROLOG, launch.rules.prolog)
         self._advance(run)
 

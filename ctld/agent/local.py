@@ -9,27 +9,29 @@ from pathlib import Path
 import structlog
 import trio
 
-from ctld.agent import hardware, service, spool
+from ctld.agent import files, host, service, spool
 from ctld.agent.emulation import EmulatedLauncher
+from protocol import paths
 
-SOCKET = "controller.sock"
-REAL, EMULATED = "real", "emulated"
 _LONGEST_RETRY_S = 0.25
 
 
 def main() -> None:
-    """The arguments are the kind of agent, its spool, and the descriptor of the spool's lock."""
-    kind, folder, lock = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
-    spool.sign(lock)
+    """The arguments are its folder in the state folder, and the descriptor of its lock."""
+    folder = Path(sys.argv[1])
+    spool.sign(int(sys.argv[2]))
     structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))
     settings = functools.partial(
         service.Settings,
-        connect=lambda: spool.dial(folder / SOCKET),
+        connect=lambda: spool.dial(folder / files.CONTROLLER_SOCKET),
         longest_retry_s=_LONGEST_RETRY_S,
     )
     gc.freeze()
-    if kind == EMULATED:
+    if folder.name == files.EMULATED_SPOOL:
         trio.run(service.serve, EmulatedLauncher(), settings(leaves=lambda agent: True))
     else:
-        real = settings(host=hardware.this_host(), leaves=lambda agent: not agent.unended)
+        real = settings(
+            host=host.this_host(folder.parent / paths.SOCKET_NAME),
+            leaves=lambda agent: not agent.unended,
+        )
         trio.run(spool.serve, folder, real, [os.getppid()])

@@ -205,4 +205,6 @@ class Ended(NamedTuple):
     system_cpu_s: float = 0.0
     max_rss_kb: int = 0
     unwell: tuple[Unwell, ...] = ()
+    ran: bool = False
+    """Whether the script may have begun."""
     ago_s: float = 0.0

@@ -12,7 +12,8 @@ import structlog
 import trio
 
 from ctld.agent import health, link, messages
-from ctld.agent.core import Agent, Extension, Host
+from ctld.agent.core import Agent, Extension
+from ctld.agent.host import Host
 from ctld.agent.launcher import orders
 
 log = structlog.get_logger()

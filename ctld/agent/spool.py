@@ -13,13 +13,11 @@ from pathlib import Path
 import structlog
 import trio
 
-from ctld.agent import service
+from ctld.agent import files, service
 from ctld.agent.launcher import handover, orders
-from ctld.agent.launcher import main as launcher_main
 
 log = structlog.get_logger()
 
-AGENT_PID_FILE = "agent.pid"
 _RESTART_PAUSE_S = 0.2
 
 
@@ -27,16 +25,21 @@ class LauncherLost(Exception):
     pass
 
 
-def lock(spool: Path, *, wait: bool) -> int:
-    """A descriptor whose holder is the spool's only agent. If taken, `wait` or BlockingIOError."""
+def create(spool: Path) -> None:
     spool.mkdir(parents=True, exist_ok=True)
     spool.chmod(0o711)  # Jobs pass through on the way to their scripts.
-    descriptor = os.open(spool / AGENT_PID_FILE, os.O_RDWR | os.O_CREAT, 0o600)
+
+
+def lock(spool: Path, *, wait: bool) -> int:
+    """A descriptor whose holder is the spool's only agent. If taken, `wait` or BlockingIOError."""
+    create(spool)
+    descriptor = os.open(spool / files.AGENT_PID_FILE, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
     except OSError:
         os.close(descriptor)
         raise
+    os.ftruncate(descriptor, 0)
     return descriptor
 
 
@@ -96,11 +99,11 @@ def _notices(messages: list[orders.Message]) -> list[orders.Notice]:
 
 async def _reach_launcher(spool: Path, daemons: Sequence[int]) -> trio.SocketStream:
     with suppress(FileNotFoundError, ConnectionRefusedError):
-        return await dial(spool / launcher_main.SOCKET)
+        return await dial(spool / files.LAUNCHER_SOCKET)
     ours, theirs = socket.socketpair()
     with theirs:
         await trio.lowlevel.open_process(
-            [*python_running(launcher_main.__name__), *map(str, daemons)],
+            [*python_running("ctld.agent.launcher.main"), *map(str, daemons)],
             stdin=theirs,
             stdout=subprocess.DEVNULL,
             cwd=spool,

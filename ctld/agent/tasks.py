@@ -2,6 +2,7 @@
 
 import os
 
+from ctld.agent.host import User
 from ctld.agent.launcher.orders import RunId, Spawn
 from ctld.agent.messages import Batch, Share
 from ctld.agent.runs import BATCH, NOTICE, Run
@@ -34,14 +35,14 @@ def variables(run: Run, share: Share) -> bytes:
     return run.launch.variables + text.encode()
 
 
-def batch(run: Run, script: Batch, owner: Identity) -> Spawn:
+def batch(run: Run, script: Batch, user: User) -> Spawn:
     launch, flags = run.launch, output_flags(script.append)
     return Spawn(
         run.id,
         BATCH,
         script.arguments,
-        script.environment + b"\0" + variables(run, launch.shares[0]),
-        owner,
+        b"\0".join((user.login, script.environment, variables(run, launch.shares[0]))),
+        (launch.uid, launch.gid, user.groups),
         launch.directory,
         launch.umask,
         ((script.stdin, os.O_RDONLY | os.O_NOCTTY), (script.stdout, flags), (script.stderr, flags)),

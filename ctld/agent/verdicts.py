@@ -47,9 +47,11 @@ def with_status(run: Run, batch: Exited) -> Ended:
     assert run.ended is not None
     # The cgroup sees what the kernel's count for one task misses, but cannot tell steps apart.
     user_s, system_s, peak_kb, _ = (0, 0, 0, 0) if run.ran_steps else batch.run_usage
+    ran = not batch.failure and not run.deferred
     return run.ended._replace(
+        ran=ran,
         code=batch.code,
-        signal=batch.signal,
+        signal=batch.signal if ran else 0,
         detail=batch.failure or run.ended.detail,
         user_cpu_s=max(batch.user_cpu_s, user_s),
         system_cpu_s=max(batch.system_cpu_s, system_s),

@@ -20,6 +20,8 @@ class NodeStatus(NamedTuple):
     reason: str = ""
     reason_uid: int = SYSTEM_UID
     reason_at: float = 0.0
+    incarnation: str = ""  # Of the launcher to which attempts on this node are sent.
+    down_for_silence: bool = False
 
     @property
     def takes_work(self) -> bool:

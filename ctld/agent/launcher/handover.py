@@ -11,6 +11,10 @@ from ctld.agent.launcher.parent import Held
 _FILE = "handover"
 
 
+def new_incarnation() -> str:
+    return os.urandom(8).hex()
+
+
 def leave(incarnation: str, held: dict[orders.RunId, Held]) -> None:
     messages: list[orders.Message] = [orders.Inventory(incarnation, (_boot_id(),))]
     for run, kept in held.items():
@@ -23,7 +27,7 @@ def take() -> tuple[str, dict[orders.RunId, Held]]:
         with open(_FILE, "rb") as file:
             head, *messages = orders.Reader().feed(file.read())
     except (FileNotFoundError, ValueError):
-        return os.urandom(8).hex(), {}
+        return new_incarnation(), {}
     # Were the file to come back after a crash, runs started since would seem never to have begun.
     os.unlink(_FILE)
     _sync_folder_of(_FILE)
@@ -38,7 +42,7 @@ def take() -> tuple[str, dict[orders.RunId, Held]]:
     if head.memos == (_boot_id(),) or not held:
         return head.incarnation, held
     # Memos count time from the boot, so only runs that have an exit to report are of any use.
-    return os.urandom(8).hex(), {run: kept for run, kept in held.items() if kept.exits}
+    return new_incarnation(), {run: kept for run, kept in held.items() if kept.exits}
 
 
 def replace_durably(path: str, content: bytes) -> None:

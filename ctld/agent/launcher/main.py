@@ -10,11 +10,10 @@ import sys
 import zlib
 from contextlib import suppress
 
+from ctld.agent.files import LAUNCHER_PID_FILE, LAUNCHER_SOCKET
 from ctld.agent.launcher import handover, orders, processes
 from ctld.agent.launcher.parent import Parent
 
-SOCKET = "launcher.sock"
-PID_FILE = "launcher.pid"
 _SCRIPTS = "scripts"
 
 
@@ -72,7 +71,12 @@ class _Launcher:
             self._agent.close()
             self._agent = None
         for order in self._reader.feed(data):
-            self._parent.obey(order)
+            if isinstance(order, orders.Abandon):
+                self._incarnation = handover.new_incarnation()
+                for run in list(self._parent.held):
+                    self._parent.obey(orders.Forget(run))
+            else:
+                self._parent.obey(order)
 
     def _send(self) -> None:
         if self._agent is not None and self._parent.notices:
@@ -93,9 +97,9 @@ class _Launcher:
 
 def _listen() -> socket.socket:
     with suppress(FileNotFoundError):
-        os.unlink(SOCKET)
+        os.unlink(LAUNCHER_SOCKET)
     listener = socket.socket(socket.AF_UNIX)
-    listener.bind(SOCKET)
+    listener.bind(LAUNCHER_SOCKET)
     listener.listen()
     return listener
 
@@ -118,7 +122,7 @@ def _empty_scripts_folder() -> str:
 def main() -> None:
     """The arguments are the pids of ctld's other processes on this host."""
     os.umask(0o077)
-    pid_file = os.open(PID_FILE, os.O_RDWR | os.O_CREAT)
+    pid_file = os.open(LAUNCHER_PID_FILE, os.O_RDWR | os.O_CREAT)
     fcntl.flock(pid_file, fcntl.LOCK_EX)  # A predecessor may still be writing its handover.
     crashed = os.fstat(pid_file).st_size > 0
     with suppress(OSError):  # A full disk must not keep the launcher from starting.

@@ -75,6 +75,10 @@ class Forget(NamedTuple):
     run: RunId
 
 
+class Abandon(NamedTuple):
+    """Forget every run, though the log may lack its end, and so take a new incarnation."""
+
+
 class Exited(NamedTuple):
     """A task has ended, and so has every process that it left behind, unless `stuck`."""
 
@@ -111,9 +115,9 @@ Order = Keep | Confine | Spawn | Signal | Freeze | Forget
 Notice = Exited | Unenforced
 
 # A launcher may be older than its agent: add kinds at the end.
-_KINDS = (Keep, Confine, Spawn, Signal, Freeze, Forget, Exited, Inventory, Unenforced)
+_KINDS = (Keep, Confine, Spawn, Signal, Freeze, Forget, Exited, Inventory, Unenforced, Abandon)
 _TAGS = {kind: tag for tag, kind in enumerate(_KINDS)}
-Message = Order | Notice | Inventory
+Message = Order | Notice | Inventory | Abandon
 
 
 def pack(messages: Iterable[Message]) -> bytes:

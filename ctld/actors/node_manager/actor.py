@@ -1,0 +1,204 @@
+"""The node manager's tasks: one for the mailbox, one for the log, and one for each connection."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import structlog
+import trio
+
+from ctld.actors import post
+from ctld.actors.messages import NodesCommitted, NodesStanding, Perform, Subscribe
+from ctld.actors.node_manager import mail
+from ctld.actors.node_manager.fleet import Agent, Fleet
+from ctld.actors.node_manager.roll import Arrival, Roll, Session, Unwelcome
+from ctld.actors.world import World
+from ctld.agent import link, messages
+from ctld.commands.endings import AttemptsEnded
+from ctld.commands.nodes import NodesHeard
+from ctld.commands.registry import SYSTEM
+from ctld.model import job_events
+from ctld.model.config import Configured
+from ctld.model.events import decode_events
+from ctld.model.nodes import NodesChanged
+from protocol import codec, hostlist
+
+log = structlog.get_logger()
+
+MAX_ENDS_A_COMMAND = 500
+RETRY_S = 1.0
+_EVENTS = frozenset(kind.__name__ for kind in (Configured, NodesChanged, job_events.Signalled))
+_NO_NEWS = NodesHeard()
+
+
+class Extension(Protocol):
+    """Traffic with agents that is not about batch jobs."""
+
+    def letter(self, letter: post.Letter) -> None: ...
+
+    def report(self, agent: Agent, message: object) -> None: ...
+
+    def committed(self, message: NodesCommitted) -> None: ...
+
+    def connected(self, agent: Agent) -> None: ...
+
+
+EXTENSIONS: tuple[Callable[[World, Fleet], Extension], ...] = ()
+
+
+async def run(world: World, arrivals: trio.abc.ReceiveChannel[Arrival], epoch: int = 0) -> None:
+    """Connections end with the actor, and their agents dial again."""
+    standing = codec.decode(await world.post.ask(post.JOB_STORE, Subscribe(post.NODE_MANAGER)))
+    manager = _Manager(world, standing, epoch)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(manager.read_mailbox)
+        nursery.start_soon(manager.keep_log_informed)
+        nursery.start_soon(manager.check_health)
+        nursery.start_soon(manager.postman.deliver)
+        while True:
+            nursery.start_soon(manager.converse, await arrivals.receive())
+
+
+class _Manager:
+    def __init__(self, world: World, standing: NodesStanding, epoch: int) -> None:
+        self.postman = mail.Postman()
+        self._world, self._epoch = world, epoch
+        self._fleet = Fleet(standing.config, world.now)
+        self._fleet.track(standing.attempts, seen_starting=False)
+        self._roll = Roll(self._fleet, standing.node_status)
+        self._extensions = [make(world, self._fleet) for make in EXTENSIONS]
+        self._has_news = trio.Event()
+        self._reconfigured = trio.Event()
+
+    async def read_mailbox(self) -> None:
+        while True:
+            letter = await self._world.post.receive(post.NODE_MANAGER)
+            if isinstance(letter.message, NodesCommitted):
+                self._committed(letter.message)
+            else:
+                for extension in self._extensions:
+                    extension.letter(letter)
+
+    def _committed(self, commit: NodesCommitted) -> None:
+        events = [event for event, _ in decode_events(commit.payload, _EVENTS)]
+        self._send_mail(commit)
+        for job in commit.finished:
+            self._fleet.finish(job)
+        for event in events:
+            self._note(event)
+        self._fleet.track(commit.attempts, seen_starting=True)
+        for event in events:
+            if isinstance(event, job_events.Signalled):
+                self._signal(event, commit)
+        for extension in self._extensions:
+            extension.committed(commit)
+        if events or self._fleet.ends:
+            self._has_news.set()
+
+    def _note(self, event: object) -> None:
+        if isinstance(event, Configured):
+            self._fleet.configure(event.config)
+            self._roll.reconfigure()
+            self._reconfigured.set()
+        elif isinstance(event, NodesChanged):
+            for name in hostlist.expand(event.nodes):
+                self._roll.status_changed(name, event.status)
+
+    def _signal(self, event: job_events.Signalled, commit: NodesCommitted) -> None:
+        target = messages.Target.STEPS
+        if event.to_shell:
+            target = messages.Target.ALL if event.to_steps else messages.Target.SHELL
+        for job in commit.attempts.jobs:
+            if job.id == event.job_id:
+                self._fleet.signal(job.id, job.attempt, event.signal, target)
+
+    def _send_mail(self, commit: NodesCommitted) -> None:
+        program = self._fleet.config.mail_program
+        if not program:
+            return
+        if finished := [job for job in commit.finished if job.spec.options.mail_types]:
+            ends = decode_events(commit.payload, (job_events.Ended.__name__,))
+            requeued = {e.job_id for e, _ in ends if isinstance(e, job_events.Ended) and e.requeue}
+            for job in finished:
+                self.postman.send(program, job, mail.at_end(job, job.id in requeued))
+        for job in commit.attempts.jobs:
+            if (job.id, job.attempt) not in self._fleet.attempts:
+                self.postman.send(program, job, mail.at_start(job))
+
+    async def keep_log_informed(self) -> None:
+        """One command at a time, so the log hears things in order and a busy spell is batched."""
+        fleet = self._fleet
+        while True:
+            if not fleet.ends and not fleet.unwell:
+                with trio.move_on_at(self._roll.next_news_at):
+                    await self._has_news.wait()
+            self._has_news = trio.Event()
+            # The ends are taken first: any node that they blame must be drained before it is free.
+            ends, fleet.ends = fleet.ends[:MAX_ENDS_A_COMMAND], fleet.ends[MAX_ENDS_A_COMMAND:]
+            news, sessions = self._roll.take_news()
+            if news != _NO_NEWS:
+                await self._perform(news)
+            for session, nodes in sessions.items():
+                if self._roll.registered(session, nodes, self._epoch):
+                    for extension in self._extensions:
+                        extension.connected(session.agent)
+            if ends:
+                await self._perform(AttemptsEnded(tuple(ends)))
+
+    async def _perform(self, command: object) -> None:
+        """The only refusal to expect is a full disk's. Agents keep their news meanwhile."""
+        perform = Perform(codec.encode(command), SYSTEM)
+        while True:
+            performed = codec.decode(await self._world.post.ask(post.JOB_STORE, perform))
+            if not performed.refusal:
+                return
+            log.warning("the log refused news of nodes", cause=performed.refusal)
+            await trio.sleep(RETRY_S)
+
+    async def check_health(self) -> None:
+        while True:
+            config = self._fleet.config
+            interval_s = config.health_check_interval_s if config.health_check else 0
+            with trio.move_on_after(interval_s or math.inf) as waiting:
+                await self._reconfigured.wait()
+            self._reconfigured = trio.Event()
+            for session in self._roll.sessions if waiting.cancelled_caught else ():
+                if session.welcomed:
+                    nodes = tuple(sorted(session.agent.nodes))
+                    session.agent.send(messages.CheckHealth(config.health_check, nodes))
+
+    async def converse(self, arrival: Arrival) -> None:
+        async with link.to_agent(arrival.stream) as line:
+            try:
+                hello, *_ = await line.receive()
+                if not isinstance(hello, messages.Hello):
+                    raise Unwelcome("an agent must begin with Hello")
+                session = self._roll.arrive(arrival, hello, line)
+            except link.LinkDown as error:
+                return log.info("a connection ended before its agent spoke", cause=str(error))
+            except Unwelcome as error:
+                log.warning("an agent was turned away", cause=str(error))
+                line.post(messages.Rejected(str(error)))
+                return await line.flush()
+            self._has_news.set()
+            line.beat_every(self._roll.heartbeat_s)
+            cause = await line.serve(lambda reports: self._hear(session, reports))
+            self._roll.leave(session)
+            self._has_news.set()
+        return log.info("an agent has left", node=min(session.agent.nodes, default=""), cause=cause)
+
+    def _hear(self, session: Session, reports: list[Any]) -> None:
+        agent = session.agent
+        if not session.welcomed or session not in self._roll.sessions:
+            return session.close("the agent spoke out of turn")
+        for report in reports:
+            if isinstance(report, messages.Ended):
+                self._fleet.ended(agent, report)
+            elif not isinstance(report, messages.Unwell):
+                for extension in self._extensions:
+                    extension.report(agent, report)
+            elif report.node in agent.nodes:
+                self._fleet.unwell[report.node] = report.reason
+        if self._fleet.ends or self._fleet.unwell:
+            self._has_news.set()
+        return None

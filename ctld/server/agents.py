@@ -1,0 +1,79 @@
+"""The agent that the controller starts on its own machine, and the socket that it dials."""
+
+import enum
+import os
+import socket
+import subprocess
+from functools import partial
+from pathlib import Path
+
+import structlog
+import trio
+
+from ctld.actors.node_manager import Arrival
+from ctld.agent import files, spool
+from protocol import paths
+
+log = structlog.get_logger()
+
+_RESTART_PAUSE_S = 0.1
+_LONGEST_RESTART_PAUSE_S = 5.0
+
+
+class Mode(enum.Enum):
+    HOST = enum.auto()
+    """It serves the node that is named after this machine, if there is one."""
+    LOCAL_NODES = enum.auto()
+    EMULATED = enum.auto()
+
+
+async def keep_local_agent(
+    state_dir: Path, mode: Mode, arrive: trio.abc.SendChannel[Arrival], ready: trio.Event
+) -> None:
+    """`ready` is set once the log has its nodes. The agent outlives this while it runs jobs."""
+    name = files.EMULATED_SPOOL if mode is Mode.EMULATED else files.LOCAL_SPOOL
+    folder = Path(await trio.Path(state_dir / name).absolute())
+    host = socket.gethostname()
+    nodes = frozenset((host, host.partition(".")[0], "localhost")) if mode is Mode.HOST else None
+    async with await _listen(folder) as listener, trio.open_nursery() as nursery:
+        nursery.start_soon(_keep_running, folder)
+        while True:
+            stream = await listener.accept()
+            await arrive.send(Arrival(stream, nodes, mode is Mode.HOST, ready.set))
+
+
+async def _listen(folder: Path) -> trio.SocketListener:
+    """Only this user can connect: the socket is made private before it listens."""
+    spool.create(folder)
+    path = folder / files.CONTROLLER_SOCKET
+    path.unlink(missing_ok=True)
+    listening = trio.socket.socket(socket.AF_UNIX)
+    await listening.bind(paths.socket_address(str(path)))
+    path.chmod(0o600)
+    listening.listen()
+    return trio.SocketListener(listening)
+
+
+async def _keep_running(folder: Path) -> None:
+    """Start an agent whenever none holds the lock. An earlier controller's may still."""
+    pause_s = _RESTART_PAUSE_S
+    while True:
+        lock = await trio.to_thread.run_sync(
+            partial(spool.lock, folder, wait=True), abandon_on_cancel=True
+        )
+        try:
+            agent = await trio.lowlevel.open_process(
+                [*spool.python_running("ctld.agent.local"), str(folder), str(lock)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[lock],
+                cwd="/",
+                start_new_session=True,
+            )
+        finally:
+            os.close(lock)
+        started_at = trio.current_time()
+        log.error("the local agent has ended; starting another", status=await agent.wait())
+        short_lived = trio.current_time() - started_at < 1
+        pause_s = min(2 * pause_s, _LONGEST_RESTART_PAUSE_S) if short_lived else _RESTART_PAUSE_S
+        await trio.sleep(pause_s)
