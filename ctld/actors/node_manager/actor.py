@@ -175,17 +175,19 @@ class _Manager:
                     raise Unwelcome("an agent must begin with Hello")
                 session = self._roll.arrive(arrival, hello, line)
             except link.LinkDown as error:
-                return log.info("a connection ended before its agent spoke", cause=str(error))
+                log.info("a connection ended before its agent spoke", cause=str(error))
+                return
             except Unwelcome as error:
                 log.warning("an agent was turned away", cause=str(error))
                 line.post(messages.Rejected(str(error)))
-                return await line.flush()
+                await line.flush()
+                return
             self._has_news.set()
             line.beat_every(self._roll.heartbeat_s)
             cause = await line.serve(lambda reports: self._hear(session, reports))
             self._roll.leave(session)
             self._has_news.set()
-        return log.info("an agent has left", node=min(session.agent.nodes, default=""), cause=cause)
+        log.info("an agent has left", node=min(session.agent.nodes, default=""), cause=cause)
 
     def _hear(self, session: Session, reports: list[Any]) -> None:
         agent = session.agent

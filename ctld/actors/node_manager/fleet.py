@@ -161,7 +161,8 @@ class Fleet:
                     self._instruct(agent, attempt, shares)
         if len(attempt.ends) == len(run.shares):
             attempt.over = True
-            self.ends.append(launches.attempt_end(job, [attempt.ends[s.node] for s in run.shares]))
+            reports = [attempt.ends[share.node] for share in run.shares]
+            self.ends.append(launches.attempt_end(job, reports, self._now()))
 
     def _never_ran(self, attempt: Attempt, shares: Iterable[Share]) -> None:
         report = messages.Ended(attempt.job.id, attempt.job.attempt, messages.Cause.STOPPED)

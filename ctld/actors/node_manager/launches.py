@@ -190,7 +190,7 @@ def stop(job: Job, order: Stop, now: float) -> messages.Stop:
     return messages.Stop(job.id, job.attempt, _NOTICES.get(order.outcome, ""), grace_s)
 
 
-def attempt_end(job: Job, reports: Sequence[messages.Ended]) -> AttemptEnd:
+def attempt_end(job: Job, reports: Sequence[messages.Ended], now: float) -> AttemptEnd:
     """`reports` are in the order of the job's nodes. The first that ended by itself says why."""
     head = reports[0]
     why = next((each for each in reports if each.cause is not Cause.STOPPED), head)
@@ -205,7 +205,7 @@ def attempt_end(job: Job, reports: Sequence[messages.Ended]) -> AttemptEnd:
         reason = reason if head.ran else LAUNCH_FAILURE
     usage = head.max_rss_kb, head.user_cpu_s, head.system_cpu_s
     outcome = Outcome(state, head.code, head.signal, reason, cause, UNSET, *usage)
-    return AttemptEnd(job.id, job.attempt, outcome)
+    return AttemptEnd(job.id, job.attempt, outcome, now - min(each.ago_s for each in reports))
 
 
 _STATES = {
