@@ -82,14 +82,14 @@ def stop(
     ] = False,
 ) -> None:
     """Stop the controller. Jobs run on, and an agent that it started leaves once idle."""
-    from ctld.agent import local
+    from ctld.agent import shutdown
 
     folder = state_folder(state_dir)
     if not folder.is_dir():
         fail(f"there is no state folder at {folder}")
     with reporting_failures():
         was_running = daemon.terminate(folder / PID_NAME)
-        local.stop(folder, kill_jobs)
+        shutdown.stop(folder, kill_jobs)
     print("ctld has stopped." if was_running else f"ctld was not running in {folder}")
 
 

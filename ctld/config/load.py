@@ -3,26 +3,26 @@
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from ctld.agent import hardware
 from ctld.config.nodes import DOWN_NODES_KEYS, NODE_KEYS, NODE_SET_KEYS, node_group
 from ctld.config.syntax import Note, Reader, Statement, read_text
 from ctld.model.config import Config, NodeGroup, Partition
 from ctld.model.keys.cluster import CLUSTER_KEYS, build_config
 from ctld.model.keys.kinds import parse_name
+from ctld.model.keys.lists import resolve_nodes
 from ctld.model.keys.partition import (
     PARTITION_KEYS,
     check_partition,
-    resolve_nodes,
     with_one_default,
 )
-from ctld.model.keys.table import KeyTable
+from ctld.model.keys.table import Fields, KeyTable, override
 from protocol import hostlist
 
 MAX_ERRORS = 50
 FALLBACK_PARTITION = "main"
 
-Fields = dict[str, Any]
 Fallback = Callable[[], NodeGroup] | None
 
 
@@ -42,9 +42,9 @@ def host_name() -> str:
 
 
 def this_machine() -> NodeGroup:
-    cpus = len(os.sched_getaffinity(0))
-    memory_mb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
-    return NodeGroup(host_name(), cpus, memory_mb, cores_per_socket=cpus)
+    found = hardware.detect()
+    cpus, gres = len(found.cpu_ids), (("gpu", len(found.gpu_models)),) if found.gpu_models else ()
+    return NodeGroup(host_name(), cpus, found.memory_mb, gres, cores_per_socket=cpus)
 
 
 def load(path: Path | None, fallback: Fallback = this_machine) -> Loaded:
@@ -97,9 +97,9 @@ class _Builder:
             return
         fields = self._read(_LINES[kind].keys, statement, statement.pairs[1:])
         if kind in self._defaults and name.upper() == "DEFAULT":
-            self._defaults[kind] = _override(self._defaults[kind], fields)
+            self._defaults[kind] = override(self._defaults[kind], fields)
         else:
-            self._waiting[kind].append((statement, _override(self._defaults.get(kind, {}), fields)))
+            self._waiting[kind].append((statement, override(self._defaults.get(kind, {}), fields)))
 
     def finish(self, fallback: Fallback) -> Loaded:
         if fallback and not self._waiting["nodename"]:
@@ -134,7 +134,7 @@ class _Builder:
             except ValueError as error:
                 self.fail(statement.note(str(error)))
                 continue
-            fields = _override(fields, reading.fields)
+            fields = override(fields, reading.fields)
             for word in reading.ignored:
                 self._ignored.setdefault(word.lower(), statement.note(word))
         return fields
@@ -191,15 +191,3 @@ _LINES = {
     "downnodes": _Line(DOWN_NODES_KEYS, _Builder.add_down_nodes),
     "partitionname": _Line(PARTITION_KEYS, _Builder.add_partition),
 }
-
-_ALTERNATIVES = (
-    {"def_mem_per_cpu", "def_mem_per_node"},
-    {"max_mem_per_cpu", "max_mem_per_node"},
-    {"sockets", "sockets_per_board"},
-)
-
-
-def _override(earlier: Fields, later: Fields) -> Fields:
-    """A later key also displaces an earlier one that says the same thing another way."""
-    displaced = {name for pair in _ALTERNATIVES if pair & later.keys() for name in pair}
-    return {name: value for name, value in earlier.items() if name not in displaced} | later

@@ -86,6 +86,27 @@ class Accounts:
             account = above.parent
         return lineage
 
+    def above(self, association: Association) -> list[Association]:
+        """The accounts over it, the nearest first."""
+        nearest = association.account if association.user else association.parent
+        return self.lineage("", nearest, "") if nearest else []
+
+    def inherited(self, association: Association) -> Association:
+        """It, with what it leaves unset taken from above. Grp limits are not handed down."""
+        chain = [association, *self.above(association)]
+        limits: dict[tuple[str, str], int] = {}
+        for each in chain:
+            for name, tres, value in each.limits:
+                if each is association or not name.startswith("Grp"):
+                    limits.setdefault((name, tres), value)
+        return attrs.evolve(
+            association,
+            priority=next((e.priority for e in chain if e.priority is not None), None),
+            qos=next((e.qos for e in chain if e.qos is not None), None),
+            default_qos=next((e.default_qos for e in chain if e.default_qos is not None), None),
+            limits=tuple((*key, value) for key, value in limits.items()),
+        )
+
 
 @record
 class AccountsChanged(Event):

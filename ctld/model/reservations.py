@@ -24,6 +24,11 @@ class Reservation:
     flags: tuple[str, ...] = ()
     partition: str = ""
     active: bool = False  # Set once it has begun, so that its beginning is an event.
+    features: str = ""  # The constraint by which its nodes were chosen.
+
+    @property
+    def length_s(self) -> float:
+        return self.ends_at - self.starts_at
 
     @property
     def period_s(self) -> int:

@@ -14,7 +14,8 @@ _PRIORITY_FLAGS = Kind(
     lambda text: tuple(sorted(set(parse_list(text.upper())))),
     ",".join,
     (
-        "OVER_LIMIT_LAST", "ACCRUE_ALWAYS", "SMALL_RELATIVE_TO_TIME", "MAX_TRES", "NO_NORMAL_ALL",
+        "OVER_LIMIT_LAST", "ACCRUE_ALWAYS", "SMALL_RELATIVE_TO_TIME", "MAX_TRES", "MAX_TRES_GRES",
+        "NO_FAIR_TREE", "NO_NORMAL_ALL",
         "NO_NORMAL_ASSOC", "NO_NORMAL_PART", "NO_NORMAL_QOS", "NO_NORMAL_TRES",
     ),
 )  # fmt: skip
@@ -141,11 +142,12 @@ CLUSTER_KEYS = KeyTable([
 
     Key("SlurmdTimeout", "node_timeout_s", k.SECONDS, "The silence after which a node is down."),
     Key("ReturnToService", "return_to_service", k.choice({"0": 0, "1": 1, "2": 2}),
-        "A down node that reports again: 0 stays down, 1 returns if it was only silent, 2 returns."),
+        "When a down node reports again: 0 keeps it down, 1 ends only a silence, 2 returns it."),
     Key("UnkillableStepTimeout", "unkillable_timeout_s", k.SECONDS,
         "How long a job may outlast SIGKILL before its node is drained."),
     Key("Prolog", "prolog", k.PROGRAM, "Runs on each node before a job."),
     Key("Epilog", "epilog", k.PROGRAM, "Runs on each node after a job."),
+    Key("PrologEpilogTimeout", "prolog_epilog_timeout_s", k.SECONDS, "How long either may take."),
     Key("HealthCheckProgram", "health_check", k.PROGRAM, "Runs on each node at intervals."),
     Key("HealthCheckInterval", "health_check_interval_s", k.SECONDS, "That interval; 0 is never."),
 ], FOREIGN_CLUSTER_KEYS)

@@ -1,6 +1,6 @@
 """The keys of a partition, in slurm.conf and in `scontrol update`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import attrs
 
@@ -9,7 +9,6 @@ from ctld.model.jobs import NO_LIMIT
 from ctld.model.keys import kinds as k
 from ctld.model.keys.foreign import FOREIGN_PARTITION_KEYS
 from ctld.model.keys.table import Key, KeyTable, Kind
-from protocol import hostlist
 
 _DEFAULT_TIME = Kind(
     lambda text: None if text.upper() == "NONE" else k.TIME_LIMIT.parse(text),
@@ -55,27 +54,10 @@ PARTITION_KEYS = KeyTable([
     Key("ReqResv", "needs_reservation", k.BOOLEAN, "Jobs must name a reservation."),
     Key("TRESBillingWeights", "billing_weights", k.BILLING_WEIGHTS,
         "What fair share charges, in place of CPUs: `CPU=1,Mem=0.25G,GRES/gpu=8`."),
-    Key("PreemptMode", "preempt_mode", k.OWN_PREEMPT_MODE, "For its jobs: overrides the cluster's."),
+    Key("PreemptMode", "preempt_mode", k.OWN_PREEMPT_MODE, "Overrides the cluster's."),
     Key("GraceTime", "grace_time_s", k.SECONDS, "The warning that a preempted job gets."),
 ], FOREIGN_PARTITION_KEYS)
 # fmt: on
-
-
-def resolve_nodes(
-    text: str, position: Mapping[str, int], sets: Mapping[str, list[str]] | None = None
-) -> str:
-    """A host list in the configuration's order, which `position` gives for every node."""
-    names: set[str] = set()
-    for name in hostlist.expand(text):
-        if name in position:
-            names.add(name)
-        elif sets and name in sets:
-            names.update(sets[name])
-        elif name.upper() == "ALL":
-            names.update(position)
-        else:
-            raise ValueError(f"there is no node named {name[:80]}")
-    return hostlist.fold(sorted(names, key=position.__getitem__))
 
 
 def check_partition(partition: Partition) -> Partition:

@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 
 from protocol.values import parse_list
 
+Fields = dict[str, Any]
+
 _TYPO_SIMILARITY = 0.85
+_ALTERNATIVES = (
+    {"def_mem_per_cpu", "def_mem_per_node"},
+    {"max_mem_per_cpu", "max_mem_per_node"},
+    {"sockets", "sockets_per_board"},
+)
 
 
 class Kind(NamedTuple):
@@ -34,7 +41,7 @@ class Key(NamedTuple):
 
 
 class Reading(NamedTuple):
-    fields: dict[str, Any]
+    fields: Fields
     ignored: list[str]  # The key, or those of its options, that ctld has no use for.
 
 
@@ -62,14 +69,11 @@ class KeyTable:
             raise ValueError(f"{name}: {error}") from None
         return Reading(fields, [f"{name}={option}" for option in unused])
 
-    def read_all(self, pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    def read_strictly(self, name: str, text: str) -> Fields:
         """For a command, where nothing may be ignored."""
-        fields: dict[str, Any] = {}
-        for name, text in pairs:
-            reading = self.read(name, text)
-            if reading.ignored:
-                raise ValueError(f"{reading.ignored[0][:80]} is not a setting that ctld has")
-            fields |= reading.fields
+        fields, ignored = self.read(name, text)
+        if ignored:
+            raise ValueError(f"{ignored[0][:80]} is not a setting that ctld has")
         return fields
 
     def _sift(self, text: str, options: list[str]) -> tuple[str, list[str]]:
@@ -96,3 +100,9 @@ def nearest(word: str, known: Iterable[str], similarity: float = 0.7) -> str:
     by_lower = {name.lower(): name for name in known}
     matches = difflib.get_close_matches(word.lower()[:80], by_lower, n=1, cutoff=similarity)
     return by_lower[matches[0]] if matches else ""
+
+
+def override(earlier: Fields, later: Fields) -> Fields:
+    """A later key also displaces an earlier one that says the same thing another way."""
+    displaced = {name for pair in _ALTERNATIVES if pair & later.keys() for name in pair}
+    return {name: value for name, value in earlier.items() if name not in displaced} | later

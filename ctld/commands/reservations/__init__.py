@@ -1,0 +1,1 @@
+"""Reservations: making and changing them, and what happens as they begin and end."""

@@ -1,0 +1,1 @@
+"""sacctmgr's changes to accounts, users and QOS. The words are read here, not in the client."""

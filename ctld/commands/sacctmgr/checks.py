@@ -1,0 +1,105 @@
+"""What must hold of a finished draft, and who may commit it."""
+
+import graphlib
+
+from ctld.commands.permissions import Action, may, require
+from ctld.commands.registry import Caller, Refusal
+from ctld.commands.sacctmgr.draft import Draft
+from ctld.model.accounts import ROOT, Association, User
+
+MAX_ACCOUNT_DEPTH = 64
+
+
+def check_consistent(draft: Draft) -> None:
+    """Raises ValueError."""
+    for association in filter(None, draft.associations.values()):
+        _check_association(draft, association)
+    users = {user for _, user, _ in draft.associations} | draft.users.keys()
+    for user in (draft.after.users[name] for name in sorted(users & draft.after.users.keys())):
+        _check_default_account(draft, user)
+    if draft.qos:
+        _check_preemption(draft)
+
+
+def _check_association(draft: Draft, association: Association) -> None:
+    for name in association.qos or ():
+        draft.existing_qos(name)
+    if len(draft.after.above(association)) > MAX_ACCOUNT_DEPTH:
+        raise ValueError(f"Accounts may be nested at most {MAX_ACCOUNT_DEPTH} deep")
+    allowed = draft.after.inherited(association).qos
+    if allowed is None:
+        raise ValueError(f"The account {ROOT} needs a list of QOS, since it inherits none")
+    if association.default_qos and association.default_qos not in allowed:
+        raise ValueError(
+            f"{association.user or association.account} would have no access to its default QOS"
+            f" '{association.default_qos[:80]}': give it that QOS, or another DefaultQOS"
+        )
+
+
+def _check_default_account(draft: Draft, user: User) -> None:
+    place = user.default_account, user.name
+    associations = draft.after.associations
+    if (*place, "") not in associations and not any(key[:2] == place for key in associations):
+        raise ValueError(
+            f"User {user.name} would not be in their default account '{user.default_account}':"
+            " set DefaultAccount to one that they stay in"
+        )
+
+
+def _check_preemption(draft: Draft) -> None:
+    victims = {
+        qos.name: [draft.existing_qos(name).name for name in qos.preempts]
+        for qos in draft.after.qos.values()
+    }
+    try:
+        graphlib.TopologicalSorter(victims).prepare()
+    except graphlib.CycleError as error:
+        raise ValueError(f"Preempt would form a loop: {', '.join(error.args[1])}") from None
+
+
+def check_allowed(draft: Draft, caller: Caller) -> None:
+    """A coordinator rules below their account, and can hand out no more than it has."""
+    state = draft.state
+    if draft.qos:
+        require(state, caller, Action.MANAGE_QOS)
+    for name, user in draft.users.items():
+        _check_user_change(draft, caller, draft.before.users.get(name), user)
+    if may(state, caller, Action.MANAGE_ASSOCIATIONS):
+        return
+    if draft.forgotten is not None:
+        raise Refusal("Access/permission denied: only an operator may reset usage", "denied")
+    for key, new in draft.associations.items():
+        old = draft.before.associations.get(key)
+        for each in filter(None, (old, new)):
+            nearest = each.account if each.user else each.parent
+            require(state, caller, Action.MANAGE_ASSOCIATIONS, account=nearest)
+        if new and (excess := _excess(draft, old, new)):
+            raise Refusal(
+                f"Access/permission denied: a coordinator cannot give more {excess} than the"
+                " account has",
+                "denied",
+            )
+
+
+def _check_user_change(draft: Draft, caller: Caller, old: User | None, new: User | None) -> None:
+    was, now = (each or User("", "") for each in (old, new))
+    if was.admin_level != now.admin_level:
+        require(draft.state, caller, Action.GRANT_ADMIN)
+    accounts = set(was.coordinates) ^ set(now.coordinates)
+    if old and new and not accounts and old.name != caller.user:
+        is_joining = any(user == new.name for _, user, _ in draft.associations)
+        accounts = set() if is_joining and old == new else {old.default_account}
+    for account in accounts:
+        require(draft.state, caller, Action.MANAGE_ASSOCIATIONS, account=account)
+
+
+def _excess(draft: Draft, old: Association | None, new: Association) -> str:
+    ceiling = draft.after.inherited(draft.after.above(new)[0])
+    old = old or Association("")
+    if set(new.qos or ()) - {*(ceiling.qos or ()), *(old.qos or ())}:
+        return "QOS"
+    if new.priority != old.priority and (new.priority or 0) > (ceiling.priority or 0):
+        return "Priority"
+    caps = {(name, tres): value for name, tres, value in ceiling.limits}
+    raised = set(new.limits) - set(old.limits)
+    return next((name for name, tres, value in raised if value > caps.get((name, tres), value)), "")

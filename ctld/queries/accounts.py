@@ -1,0 +1,115 @@
+"""`sacctmgr show`: accounts, users, associations, QOS, the cluster and its TRES, as a table."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ctld.commands.registry import Refusal
+from ctld.commands.sacctmgr.selection import Lists, in_tree_order, select, split_names
+from ctld.commands.sacctmgr.syntax import Sentence, look_up, parse
+from ctld.model.accounts import ROOT, Association
+from ctld.model.cluster import Cluster
+from ctld.queries.account_columns import ASSOCIATION_COLUMNS, FORMATS, QOS_COLUMNS, Row
+from ctld.queries.registry import View, answers
+from protocol import codec
+
+MAX_COLUMNS = 200
+
+
+@codec.record
+class ShowAccounts:
+    words: tuple[str, ...]  # From "show" on.
+
+
+@answers(ShowAccounts, "show_accounts")
+def _show(view: View, query: ShowAccounts) -> dict[str, Any]:
+    """Each column comes as its header, its usual width, and the `NAME%WIDTH` that asked for it."""
+    cluster = view.state.cluster
+    try:
+        sentence = parse(query.words)
+        lists, _ = split_names(cluster.config, sentence)
+        specs = lists.get("format") or _usual_format(sentence)
+        table = QOS_COLUMNS if sentence.entity == "qos" else ASSOCIATION_COLUMNS
+        columns = [look_up(spec.partition("%")[0], table, "field") for spec in specs]
+    except ValueError as error:
+        raise Refusal(str(error)) from None
+    if len(columns) > MAX_COLUMNS:
+        raise Refusal(f"A format may have at most {MAX_COLUMNS} fields")
+    rows = _ROWS[sentence.entity](cluster, lists, sentence.switches)
+    if "tree" in sentence.switches:
+        columns = [c._replace(width=-20) if c.header == "Account" else c for c in columns]
+    return {
+        "section": sentence.entity.removesuffix("s") + "s",
+        "columns": [(c.header, c.width, spec) for c, spec in zip(columns, specs, strict=True)],
+        "rows": [[column.show(row) for column in columns] for row in rows],
+    }
+
+
+def _usual_format(sentence: Sentence) -> list[str]:
+    parts = [sentence.entity, *(f"{sentence.entity} {each}" for each in sorted(sentence.switches))]
+    return [name for part in parts for name in FORMATS.get(part, "").split()]
+
+
+def _row(cluster: Cluster, association: Association, switches: frozenset[str]) -> Row:
+    shown = association if "wopl" in switches else cluster.accounts.inherited(association)
+    return Row(cluster, shown, association.account, association.user)
+
+
+def _associations(cluster: Cluster, lists: Lists, switches: frozenset[str]) -> Iterator[Row]:
+    accounts = cluster.accounts
+    if "withsubaccounts" in switches and "account" in lists:
+        tops = [name for name in lists["account"] if (name, "", "") in accounts.associations]
+        below = [each.account for top in tops for each, _ in in_tree_order(accounts, top)]
+        lists = lists | {"account": below}
+    chosen = {each.key for each in select(accounts, lists)}
+    for association, depth in in_tree_order(accounts):
+        if association.key in chosen:
+            yield _row(cluster, association, switches)._replace(
+                indent=depth if "tree" in switches else 0
+            )
+
+
+def _accounts(cluster: Cluster, lists: Lists, switches: frozenset[str]) -> Iterator[Row]:
+    chosen = sorted(select(cluster.accounts, lists), key=lambda each: each.key)
+    if "withassoc" in switches:
+        return (_row(cluster, each, switches) for each in chosen)
+    return (Row(cluster, account=name) for name in dict.fromkeys(e.account for e in chosen))
+
+
+def _users(cluster: Cluster, lists: Lists, switches: frozenset[str]) -> Iterator[Row]:
+    chosen = sorted((e for e in select(cluster.accounts, lists) if e.user), key=lambda e: e.user)
+    if "withassoc" in switches:
+        return (_row(cluster, each, switches) for each in chosen)
+    return (Row(cluster, user=name) for name in dict.fromkeys(each.user for each in chosen))
+
+
+def _coordinators(cluster: Cluster, lists: Lists, switches: frozenset[str]) -> Iterator[Row]:
+    for name, user in sorted(cluster.accounts.users.items()):
+        for account in user.coordinates:
+            if name in lists.get("user", [name]) and account in lists.get("account", [account]):
+                yield Row(cluster, account=account, user=name)
+
+
+def _qos(cluster: Cluster, lists: Lists, switches: frozenset[str]) -> Iterator[Row]:
+    every = cluster.accounts.qos
+    return (Row(cluster, qos=qos) for name, qos in every.items() if name in lists.get("qos", every))
+
+
+def _cluster(cluster: Cluster, lists: Lists, switches: frozenset[str]) -> Iterator[Row]:
+    yield _row(cluster, cluster.accounts.associations[ROOT, "", ""], switches)
+
+
+def _tres(cluster: Cluster, lists: Lists, switches: frozenset[str]) -> Iterator[Row]:
+    gres = [f"gres/{name}" for name in cluster.layout.resources[2:]]
+    licenses = [f"license/{name}" for name, _ in cluster.config.licenses]
+    return (Row(cluster, tres=name) for name in ("cpu", "mem", "node", "billing", *gres, *licenses))
+
+
+_ROWS: dict[str, Callable[[Cluster, Lists, frozenset[str]], Iterator[Row]]] = {
+    "association": _associations,
+    "account": _accounts,
+    "user": _users,
+    "coordinator": _coordinators,
+    "qos": _qos,
+    "cluster": _cluster,
+    "tres": _tres,
+}
