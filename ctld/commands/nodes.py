@@ -70,9 +70,11 @@ def _nodes_heard(state: State, command: NodesHeard, context: Context) -> Decisio
     def events() -> Iterator[Event]:
         for registration in command.registrations:
             yield from _register(state, registration, context)
-        yield from _change(state, command.absent, lambda _, old: old._replace(responding=False))
-        yield from _change(state, command.silent, lambda _, old: _silenced(old, now))
-        yield from _change(state, reasons, drained)
+        yield from change_nodes(
+            state, command.absent, lambda _, old: old._replace(responding=False)
+        )
+        yield from change_nodes(state, command.silent, lambda _, old: _silenced(old, now))
+        yield from change_nodes(state, reasons, drained)
 
     return Decision(events())
 
@@ -91,15 +93,15 @@ def _register(state: State, registration: Registration, context: Context) -> Ite
         status = old._replace(responding=True, incarnation=registration.incarnation)
         lack = _shortfall(cluster.layout.groups[name], registration.capacity)
         if status.reason.startswith(_LOW) and status.reason_uid == SYSTEM_UID:
-            status = status if lack == status.reason else _without(status, drain=True)
+            status = status if lack == status.reason else without(status, drain=True)
         if lack:
             return _drained(status, lack, context.now)
         is_back = not old.responding or old.incarnation != status.incarnation
         if old.down and is_back and _returns(old, cluster.config.return_to_service):
-            return _without(status, down=True)
+            return without(status, down=True)
         return status
 
-    yield from _change(state, registration.nodes, registered)
+    yield from change_nodes(state, registration.nodes, registered)
 
 
 def _returns(status: NodeStatus, return_to_service: int) -> bool:
@@ -137,7 +139,7 @@ def _explained(status: NodeStatus, reason: str, uid: int, now: float) -> NodeSta
     return status._replace(reason=reason[:MAX_REASON_CHARS], reason_uid=uid, reason_at=now)
 
 
-def _without(status: NodeStatus, *, drain: bool = False, down: bool = False) -> NodeStatus:
+def without(status: NodeStatus, *, drain: bool = False, down: bool = False) -> NodeStatus:
     if drain:
         status = status._replace(drain=False)
     if down:
@@ -145,7 +147,7 @@ def _without(status: NodeStatus, *, drain: bool = False, down: bool = False) -> 
     return status if status.drain or status.down else _explained(status, "", SYSTEM_UID, 0.0)
 
 
-def _change(state: State, names: Iterable[str], change: Change) -> Iterator[Event]:
+def change_nodes(state: State, names: Iterable[str], change: Change) -> Iterator[Event]:
     """One event for all the nodes that come to the same status."""
     statuses = state.cluster.node_status
     alike: dict[NodeStatus, list[str]] = {}
@@ -160,9 +162,9 @@ _TRANSITIONS: dict[str, Callable[[NodeStatus], NodeStatus]] = {
     "DRAIN": lambda status: status._replace(drain=True),
     "DOWN": lambda status: status._replace(down=True, down_for_silence=False),
     "FAIL": lambda status: status._replace(drain=True),
-    "RESUME": lambda status: _without(status, drain=True, down=True),
-    "IDLE": lambda status: _without(status, drain=True, down=True),
-    "UNDRAIN": lambda status: _without(status, drain=True),
+    "RESUME": lambda status: without(status, drain=True, down=True),
+    "IDLE": lambda status: without(status, drain=True, down=True),
+    "UNDRAIN": lambda status: without(status, drain=True),
     "": lambda status: status,
 }
 _NEED_A_REASON = ("DRAIN", "DOWN", "FAIL")
@@ -186,7 +188,7 @@ def _update_node(state: State, command: UpdateNode, context: Context) -> Decisio
             return _explained(status, command.reason, context.caller.uid, context.now)
         return status
 
-    return Decision(_change(state, names, updated))
+    return Decision(change_nodes(state, names, updated))
 
 
 def _named(state: State, text: str) -> list[str]:

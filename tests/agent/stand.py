@@ -10,8 +10,6 @@ import trio.testing
 
 from ctld.agent import link, messages, service
 
-SHARE = messages.Share("n1", cpus=1)
-
 
 class Stand:
     """`serve(settings)` is the agent. It can be killed and started again."""
@@ -19,6 +17,7 @@ class Stand:
     def __init__(self, nursery, serve, directory=b"/", **settings):
         self.directory = directory
         self.rules = messages.Rules(kill_wait_s=30)
+        self.share = messages.Share("n1", cpus=1)
         self._nursery, self._serve = nursery, serve
         self._dial, self._dialled = trio.open_memory_channel(0)
         self._settings = service.Settings(self._connect, longest_retry_s=0.05, **settings)
@@ -78,7 +77,7 @@ class Stand:
         usual = messages.Launch(
             job,
             0,
-            (SHARE,),
+            (self.share,),
             os.getuid(),
             os.getgid(),
             self.directory,
