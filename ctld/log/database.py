@@ -23,6 +23,17 @@ class Database(Protocol):
     def close(self) -> None: ...
 
 
+def scan(db: Database, table: str, key: str, size: int) -> Iterator[list[Row]]:
+    """Every row, in short reads. `key` lists the table's first columns, which are its key."""
+    width = key.count(",") + 1
+    order = f"ORDER BY {key} LIMIT {size}"
+    rows = db.rows(f"SELECT * FROM {table} {order}")
+    while rows:
+        yield rows
+        onward = f"SELECT * FROM {table} WHERE ({key}) > {marks(width)} {order}"
+        rows = db.rows(onward, *rows[-1][:width])
+
+
 def batches(items: Sequence[T], size: int = _ROWS_IN_A_STATEMENT) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 

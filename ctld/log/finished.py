@@ -1,7 +1,6 @@
 """`History`, from the tables of finished attempts and steps."""
 
 import itertools
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -104,10 +103,8 @@ class StoredHistory:
             )
             yield from self._db.rows(sql, *values, self._seq)
 
-    def _opened(self, kind: type, key: int, record: object, checksum: int) -> Any:
-        if not isinstance(record, bytes) or zlib.crc32(record) != checksum:
-            what = f"the accounting record of job {schema.job_of(key)} fails its checksum"
-            raise Damaged(self._db.where, what)
+    def _opened(self, kind: type, key: int, record: bytes, checksum: int) -> Any:
+        schema.check_seal(self._db.where, key, record, checksum)
         return codec.builder(kind)(codec.unpack(record))
 
 

@@ -68,4 +68,10 @@ class Log(Protocol):
     def history(self) -> History:
         """What has been committed. One other thread may read it during a write."""
 
+    def wait_until_lost(self) -> None:
+        """For a thread of its own. Raises `LogFailed` if another controller may have taken over.
+
+        Returns once that cannot happen: at once for a log that is not shared, else at `close`.
+        """
+
     def close(self) -> None: ...

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ctld.log import schema, sqlite
 from ctld.log.database import Statement
+from ctld.log.mark import Mark
 from ctld.log.reader import Reader
 from ctld.log.writer import Writer
 
@@ -40,6 +41,6 @@ class MemoryDisk(sqlite.SqliteDatabase):
     def save(self, state_dir: Path) -> None:
         """As a state folder that `ctld replay` opens."""
         state_dir.mkdir(0o700, parents=True, exist_ok=True)
-        with contextlib.closing(sqlite.Mark(state_dir)) as mark:
+        with contextlib.closing(Mark(state_dir)) as mark:
             sqlite.copy(self, state_dir)
             mark.write(self.open_reader().last_seq())

@@ -1,6 +1,8 @@
 """Reading a log: its commits, its snapshots, and the state after any event."""
 
 import bisect
+import contextlib
+import functools
 import zlib
 from collections.abc import Iterator
 from typing import Self
@@ -15,8 +17,13 @@ from ctld.model.events import Entry, decode_entries
 from ctld.model.fold import apply_entry
 from ctld.model.history import History
 from ctld.model.state import State
+from protocol import codec
 
 _EVENTS_IN_A_READ = 5000
+_NEXT_COMMIT = "SELECT * FROM commits WHERE last_seq >= ? ORDER BY last_seq LIMIT 1"
+
+# The events of one job, or of neighbouring jobs, share commits.
+_unpack_recent = functools.lru_cache(16)(codec.unpack)
 
 
 class Reader:
@@ -55,8 +62,7 @@ class Reader:
         return last or self.pruned_seq()
 
     def commit_holding(self, seq: int) -> StoredCommit | None:
-        sql = "SELECT * FROM commits WHERE last_seq >= ? ORDER BY last_seq LIMIT 1"
-        for row in self.db.rows(sql, seq):
+        for row in self.db.rows(_NEXT_COMMIT, seq):
             commit = self._checked(StoredCommit(*row), seq)
             return commit if commit.first_seq <= seq else None
         return None
@@ -67,9 +73,13 @@ class Reader:
         sql = "SELECT * FROM commits WHERE last_seq > ? AND last_seq <= ? ORDER BY last_seq"
         while after < until:
             rows = self.db.rows(sql, after, after + _EVENTS_IN_A_READ)
-            for row in rows or [self.commit_holding(after + 1)]:
-                commit = row and self._checked(StoredCommit(*row), after + 1)
-                if not commit or commit.first_seq > after + 1:
+            # With no rows, the next commit is longer than a whole read, or it is missing.
+            rows = rows or self.db.rows(_NEXT_COMMIT, after + 1)
+            if not rows:
+                raise self._missing(after + 1)
+            for row in rows:
+                commit = self._checked(StoredCommit(*row), after + 1)
+                if commit.first_seq > after + 1:
                     raise self._missing(after + 1)
                 yield commit
                 after = commit.last_seq
@@ -91,8 +101,12 @@ class Reader:
 
     def entry(self, seq: int) -> Entry | None:
         commit = self.commit_holding(seq)
-        entries = decode_entries(commit.payload) if commit else []
-        return next((entry for entry in entries if seq <= entry.last_seq), None)
+        if commit is None:
+            return None
+        entries = _unpack_recent(commit.payload)
+        raw = entries[bisect.bisect(entries, seq, key=lambda entry: entry[0]) - 1]
+        entry: Entry = codec.builder(Entry)(raw)
+        return entry
 
     def seq_at(self, time: float) -> int:
         """The last event before the clock first passed `time`; `pruned_seq` if there is none."""
@@ -111,15 +125,21 @@ class Reader:
 
     def load(self, stored: Snapshot) -> State | None:
         """None if the controller has thinned it away meanwhile."""
+        with self.unless_thinned(stored):
+            state = snapshot.load_state(self.parts(stored))
+            if state.seq != stored.seq:
+                raise self.damaged(f"the snapshot at event {stored.seq} is of event {state.seq}")
+            return state
+        return None
+
+    @contextlib.contextmanager
+    def unless_thinned(self, stored: Snapshot) -> Iterator[None]:
+        """A snapshot that vanishes while it is read is no damage."""
         try:
-            state = snapshot.load_state(self._parts(stored))
+            yield
         except Damaged:
             if stored in self.snapshots():
                 raise
-            return None
-        if state.seq != stored.seq:
-            raise self.damaged(f"the snapshot at event {stored.seq} is that of event {state.seq}")
-        return state
 
     def state_at(self, seq: int) -> State:
         """The state just after this event, from the nearest snapshot."""
@@ -143,7 +163,7 @@ class Reader:
     def history(self, seq: int = MAX_INTEGER) -> History:
         return StoredHistory(self.db, seq, self.entry)
 
-    def _parts(self, stored: Snapshot) -> Iterator[bytes]:
+    def parts(self, stored: Snapshot) -> Iterator[bytes]:
         sql = "SELECT data FROM snapshot_parts WHERE seq = ? AND part = ?"
         for part in range(stored.parts):
             try:

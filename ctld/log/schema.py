@@ -9,7 +9,7 @@ import zlib
 from typing import NamedTuple
 
 from ctld.log.database import Row, Statement, inserts
-from ctld.log.interface import Commit, Departed
+from ctld.log.interface import Commit, Damaged, Departed
 from ctld.model.jobs import Job, Step
 from protocol import codec
 
@@ -26,6 +26,15 @@ TABLES = {
     "name {integer}, span {integer}, ended_at {real}, record {bytes}, checksum {integer}",
     "steps": "key {integer}, step {integer}, seq {integer}, record {bytes}, checksum {integer}, "
     "PRIMARY KEY (key, step)",
+}
+KEYS = {
+    "facts": "name",
+    "commits": "last_seq",
+    "blobs": "digest",
+    "snapshots": "seq",
+    "snapshot_parts": "seq, part",
+    "attempts": "key",
+    "steps": "key, step",
 }
 _INDEXES = {
     "attempts_by_task": "attempts (array_id, task) WHERE array_id > 0",
@@ -108,6 +117,11 @@ def step_row(seq: int, step: Step) -> Row:
 def _sealed(record: Job | Step) -> tuple[bytes, int]:
     data = codec.encode(record)
     return data, zlib.crc32(data)
+
+
+def check_seal(where: str, key: int, record: object, checksum: int) -> None:
+    if not isinstance(record, bytes) or zlib.crc32(record) != checksum:
+        raise Damaged(where, f"the accounting record of job {job_of(key)} fails its checksum")
 
 
 def name_hash(name: str) -> int:

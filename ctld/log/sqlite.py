@@ -1,23 +1,19 @@
-"""The log as files in a state folder: an SQLite database, and a mark of how far it has got."""
+"""The log as files in a state folder: an SQLite database in WAL mode."""
 
 import contextlib
-import fcntl
 import os
 import sqlite3
-import struct
-import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ctld.log import schema
 from ctld.log.database import Row, Statement
-from ctld.log.interface import Commit, Damaged, DiskFull, LogError, LogFailed
+from ctld.log.interface import Damaged, DiskFull, LogError, LogFailed
+from ctld.log.mark import MARK_NAME, Mark, MarkedWriter, read_mark
 from ctld.log.reader import Reader
-from ctld.log.writer import Writer
 
 DATABASE_NAME = "log.db"
-MARK_NAME = "log.mark"
 COLUMN_TYPES = {"key": "INTEGER PRIMARY KEY", "integer": "INTEGER", "real": "REAL", "bytes": "BLOB"}
 
 # In these a write to the WAL failed, so its closing frame cannot be whole.
@@ -25,7 +21,6 @@ _NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_WRITE")
 # SQLITE_ERROR is how a missing table or column shows.
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
 _WAL_BYTES_KEPT = 64 << 20
-_MARK = struct.Struct(">qI")
 
 
 class SqliteDatabase:
@@ -73,6 +68,8 @@ def connect(path: Path, options: str) -> SqliteDatabase:
 def read_only(state_dir: Path) -> SqliteDatabase:
     """It changes no file: not even the WAL's index, where a writer has left one."""
     path = state_dir / DATABASE_NAME
+    if not path.stat().st_size:  # SQLite would delete the WAL of an empty database.
+        raise Damaged(str(path), "the file is empty")
     has_index = all(Path(f"{path}-{suffix}").exists() for suffix in ("wal", "shm"))
     return connect(path, f"mode=ro&readonly_shm={int(has_index)}")
 
@@ -118,45 +115,6 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-class Mark:
-    """The last event acknowledged. SQLite takes a lost or spoilt WAL for a shorter one.
-
-    It is written after each commit and not synced, so it is never ahead of the database.
-    Whoever holds it open is the log's one writer.
-    """
-
-    def __init__(self, state_dir: Path) -> None:
-        self._descriptor = os.open(state_dir / MARK_NAME, os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(self._descriptor)
-            raise LogError(f"Another controller has the log in {state_dir} open.") from None
-
-    def write(self, seq: int) -> None:
-        os.pwrite(self._descriptor, _mark_bytes(seq), 0)
-
-    def sync(self) -> None:
-        os.fsync(self._descriptor)
-
-    def close(self) -> None:
-        os.close(self._descriptor)
-
-
-def _mark_bytes(seq: int) -> bytes:
-    return _MARK.pack(seq, zlib.crc32(seq.to_bytes(8, signed=True)))
-
-
-def read_mark(state_dir: Path) -> int | None:
-    """None if it is missing or spoilt."""
-    path = state_dir / MARK_NAME
-    for _ in range(2):  # A read can overlap the controller's write.
-        data = path.read_bytes() if path.exists() else b""
-        if len(data) == _MARK.size and data == _mark_bytes(seq := _MARK.unpack(data)[0]):
-            return int(seq)
-    return None
-
-
 def open_checked(state_dir: Path) -> Reader:
     """A reader of a log that still reaches its mark."""
     path, mark = state_dir / DATABASE_NAME, read_mark(state_dir)
@@ -176,7 +134,7 @@ def open_checked(state_dir: Path) -> Reader:
     return reader
 
 
-class SqliteLog(Writer):
+class SqliteLog(MarkedWriter):
     """One connection makes all writes and checkpoints: old SQLite can lose commits otherwise."""
 
     def __init__(self, state_dir: Path, mark: Mark) -> None:
@@ -185,24 +143,11 @@ class SqliteLog(Writer):
         db.rows("PRAGMA journal_mode = WAL")
         db.rows("PRAGMA synchronous = FULL")
         db.rows(f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}")
-        super().__init__(db, Reader(connect(path, "mode=ro")))
-        self._mark = mark
-
-    def append(self, commit: Commit) -> None:
-        super().append(commit)
-        with contextlib.suppress(OSError):  # The commit stands, and a mark that lags is safe.
-            self._mark.write(commit.last_seq)
-
-    def finish_snapshot(self) -> None:
-        super().finish_snapshot()
-        with contextlib.suppress(OSError):
-            self._mark.sync()
+        super().__init__(db, Reader(connect(path, "mode=ro")), mark)
 
     def close(self) -> None:
         # The reader closes last, which leaves the WAL's files for later readers to share.
-        with contextlib.suppress(LogError, OSError):
+        with contextlib.suppress(LogError):
             self.db.rows("PRAGMA busy_timeout = 0")
             self.db.rows("PRAGMA wal_checkpoint(TRUNCATE)")
-            self._mark.sync()
         super().close()
-        self._mark.close()

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator, Sequence
 
 from ctld.log import schema
 from ctld.log.database import Database, Statement, inserts
-from ctld.log.interface import Commit, LogError, LogFailed
+from ctld.log.interface import Commit, Log, LogError, LogFailed
 from ctld.log.reader import Reader
 from ctld.log.schema import Snapshot
 from ctld.model.history import History
@@ -78,6 +78,9 @@ class Writer:
     def history(self) -> History:
         return self.reader.history()
 
+    def wait_until_lost(self) -> None:
+        """Only a shared log can be lost."""
+
     def close(self) -> None:
         self.db.close()
         self.reader.db.close()
@@ -133,6 +136,14 @@ def spare_snapshots(snapshots: Sequence[Snapshot], pruned_seq: int) -> list[int]
         else:
             spare.append(stored.seq)
     return spare
+
+
+def write_snapshot(log: Log, state: State) -> None:
+    """All at once, for a writer that has nothing else to do meanwhile."""
+    log.begin_snapshot(state.seq, state.time)
+    for part in state_parts(state):
+        log.add_snapshot_part(part)
+    log.finish_snapshot()
 
 
 def _drop_snapshot(seq: int) -> list[Statement]:

@@ -1,0 +1,48 @@
+"""What the subcommands that work on a state folder's log share."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from clients.running import Failure
+from ctld.cli.common import reporting_failures
+from protocol.paths import SOCKET_NAME
+
+
+@contextlib.contextmanager
+def reporting_log_failures() -> Iterator[None]:
+    from ctld.log.interface import LogError
+
+    with reporting_failures():
+        try:
+            yield
+        except LogError as error:
+            raise Failure(str(error)) from None
+
+
+@contextlib.contextmanager
+def reading_option(name: str) -> Iterator[None]:
+    from ctld.commands.registry import Refusal
+
+    try:
+        yield
+    except (ValueError, Refusal) as error:
+        raise Failure(f"Invalid {name}: {error}") from None
+
+
+def ask_controller(folder: Path, op: str, **fields: object) -> Any:
+    """The last page of the reply, in a list. The list is empty if no controller listens there."""
+    import os
+
+    from clients.connection import Connection, Controller
+    from protocol.paths import SOCKET_VARIABLE
+
+    socket = str(folder / SOCKET_NAME)
+    try:
+        Connection(socket).close()
+    except (FileNotFoundError, ConnectionRefusedError):
+        return []
+    os.environ[SOCKET_VARIABLE] = socket
+    with contextlib.closing(Controller()) as controller:
+        return [controller.wait(op, **fields)]
