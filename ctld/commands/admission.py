@@ -41,7 +41,8 @@ _SLURM_WORDS = {
     "impossible": "Requested node configuration is not available",
     "time_limit": "Requested time limit is invalid (missing or exceeds some limit)",
     "node_count": "Node count specification invalid",
-    "limit": "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)",
+    "limit": "Job violates accounting/QOS policy"
+    " (job submit limit, user's size and/or time limits)",
     "full": "Resource temporarily unavailable",
 }
 _ACCESS_CODES = {
@@ -135,11 +136,10 @@ def _check_shape(cluster: Cluster, shape: Shape) -> None:
             raise refusal("feature", str(error)) from None
         if unknown:
             raise refusal("feature", f"no node has the feature {min(unknown)}")
-    if shape.nodelist or shape.exclude:
-        if both := _nodes(cluster, shape.nodelist) & _nodes(cluster, shape.exclude):
-            raise refusal("impossible", f"node {min(both)} is both required and excluded")
+    if both := _nodes(cluster, shape.nodelist) & _nodes(cluster, shape.exclude):
+        raise refusal("impossible", f"node {min(both)} is both required and excluded")
     for name, _ in (*shape.gres_per_node, *shape.gres_per_task, *shape.gres_per_job):
-        if name not in layout.resources[2:]:
+        if name not in layout.gres_names:
             raise refusal("gres", f"no node has the generic resource {name}")
     for name, count in shape.licenses:
         total = dict(cluster.config.licenses).get(name)

@@ -35,8 +35,7 @@ def _tell_watchers(
     watchers = state.waits.watchers
     if not watchers:
         return
-    job = state.jobs.get(event.job_id) or context.history.finished_job(event.job_id)
-    assert job
+    job = context.job(state, event.job_id)
     for target in dict.fromkeys((job.family, job.id)):
         if target in watchers:
             review = _Review(state, context)

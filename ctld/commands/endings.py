@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ctld.commands.registry import Context, Decision, decides, follows
-from ctld.model.config import Configured
 from ctld.model.events import SYSTEM_UID, Event
 from ctld.model.history import History, Selection
 from ctld.model.job_events import Ended, Held, Stopping
@@ -21,6 +20,8 @@ from protocol.codec import record
 LAUNCH_FAILURE = "JobLaunchFailure"
 # A job that takes its node down with it would otherwise work its way through the cluster.
 MAX_NODE_FAILURES = 5
+# Within this, the controller's clock is the better one: it orders this end and the next start.
+_PROMPT_REPORT_S = 1.0
 
 _REASONS = {
     JobState.FAILED: "NonZeroExitCode",
@@ -35,7 +36,7 @@ class AttemptEnd(NamedTuple):
     job_id: int
     attempt: int
     outcome: Outcome
-    faulty_node: str = ""  # It is drained, with the outcome's cause as the reason.
+    ended_at: float = 0.0  # By the node's clock, if it knows.
 
 
 @record
@@ -51,9 +52,9 @@ def _attempts_ended(state: State, command: AttemptsEnded, context: Context) -> D
         for end in command.ends:
             job = state.jobs.get(end.job_id)
             if job and job.run and job.attempt == end.attempt:
-                if end.faulty_node:
-                    yield from _drain(state, end, context.now)
-                yield from end_attempt(job, end.outcome, context.history)
+                is_late = 0 < end.ended_at < context.now - _PROMPT_REPORT_S
+                ended_at = max(end.ended_at, job.run.started_at) if is_late else 0.0
+                yield from end_attempt(job, end.outcome, context.history, ended_at)
 
     return Decision(events())
 
@@ -74,7 +75,9 @@ def stop_job(job: Job, stop: Stop) -> Sequence[Event]:
     return []
 
 
-def end_attempt(job: Job, seen: Outcome, history: History) -> Iterator[Event]:
+def end_attempt(
+    job: Job, seen: Outcome, history: History, ended_at: float = 0.0
+) -> Iterator[Event]:
     assert job.run
     stop = job.run.stop
     outcome = _as_ordered(seen, stop) if stop else _with_reason(seen)
@@ -83,7 +86,7 @@ def end_attempt(job: Job, seen: Outcome, history: History) -> Iterator[Event]:
     else:
         never_ran = bool(job.spec.script) and seen.reason == LAUNCH_FAILURE
         requeue = seen.state is JobState.NODE_FAIL and (never_ran or can_requeue(job))
-    yield Ended(job.id, outcome, requeue)
+    yield Ended(job.id, outcome, requeue, ended_at)
     if not requeue or job.hold == "admin":
         return
     if stop and stop.hold:
@@ -118,14 +121,6 @@ def _fails_nodes(job: Job, history: History) -> bool:
     return sum(each.state is JobState.NODE_FAIL for each in earlier) + 1 >= MAX_NODE_FAILURES
 
 
-def _drain(state: State, end: AttemptEnd, now: float) -> Iterator[Event]:
-    status = state.cluster.node_status.get(end.faulty_node)
-    if status and not status.drain:
-        reason = f"job {end.job_id}: {end.outcome.cause}"
-        drained = status._replace(drain=True, reason=reason, reason_uid=SYSTEM_UID, reason_at=now)
-        yield NodesChanged(end.faulty_node, drained)
-
-
 @follows(NodesChanged)
 def _leave_down_nodes(state: State, event: NodesChanged, context: Context) -> Iterator[Event]:
     if not event.status.down:
@@ -140,15 +135,6 @@ def _leave_down_nodes(state: State, event: NodesChanged, context: Context) -> It
             )
         else:  # Nobody is left there to report the end.
             yield from end_attempt(job, Outcome(JobState.NODE_FAIL, cause=cause), context.history)
-
-
-@follows(Configured)
-def _leave_removed_nodes(state: State, event: Configured, context: Context) -> Iterator[Event]:
-    cluster = state.cluster
-    used = {share.node for run in cluster.runs.values() for share in run.shares}
-    for job, node in _jobs_on(state, used - cluster.node_status.keys()):
-        cause = f"node {node} was removed from the configuration"
-        yield from end_attempt(job, Outcome(JobState.NODE_FAIL, cause=cause), context.history)
 
 
 def _jobs_on(state: State, nodes: set[str]) -> list[tuple[Job, str]]:

@@ -13,12 +13,14 @@ from ctld.commands.admission import Admitted, admit, bar
 from ctld.commands.dependencies import Judge
 from ctld.commands.job_bounds import invalid
 from ctld.commands.permissions import Action, require
-from ctld.commands.registry import Context, Decision, Refusal, blob_digest, decides
+from ctld.commands.registry import Caller, Context, Decision, Refusal, blob_digest, decides
 from ctld.model import spans
+from ctld.model.history import History
 from ctld.model.job_events import Submitted
 from ctld.model.jobs import NO_LIMIT, UNSET, Array, Job, Options, Origin, Shape, Spec, Terms
 from ctld.model.spans import Spans
 from ctld.model.state import State, last_start_at
+from ctld.policy.catalog import Catalog
 from protocol.codec import record
 from protocol.values import format_instant, parse_count
 
@@ -54,7 +56,7 @@ class Submit:
 
 @decides(Submit, "submit")
 def _submit(state: State, command: Submit, context: Context) -> Decision:
-    intake = Intake(state, command, context)
+    intake = Intake(state, command, context.caller, context.now, context.history, context.catalog)
     reply: list[Any] = []
 
     def events() -> Iterator[Submitted]:
@@ -73,14 +75,23 @@ def _submit(state: State, command: Submit, context: Context) -> Decision:
 class Intake:
     """Turns the jobs of one request into events."""
 
-    def __init__(self, state: State, command: Submit, context: Context) -> None:
-        require(state, context.caller, Action.SUBMIT)
+    def __init__(
+        self,
+        state: State,
+        command: Submit,
+        caller: Caller,
+        now: float,
+        history: History,
+        catalog: Catalog,
+    ) -> None:
+        require(state, caller, Action.SUBMIT)
         if len(command.jobs) > MAX_JOBS_IN_A_REQUEST:
             raise job_bounds.too_large(
                 "the request", len(command.jobs), MAX_JOBS_IN_A_REQUEST, "jobs"
             )
-        self._state, self._context, self._offered = state, context, command.blobs
-        self._judge = Judge(state, context.history)
+        self._state, self._caller, self._now = state, caller, now
+        self._catalog, self._offered = catalog, command.blobs
+        self._judge = Judge(state, history)
         self._digests: dict[tuple[int, Callable[[bytes], None]], bytes | Refusal] = {}
         self._origins: dict[tuple[Any, ...], Origin] = {}
         self._admitted: dict[tuple[Shape, Terms], Admitted] = {}
@@ -95,12 +106,12 @@ class Intake:
         dependency, begin_at = None, request.begin_at
         if begin_at or request.dependency or spec.options.deadline:
             job_bounds.check_value("begin_at", begin_at)
-            job = Job(job_id, spec, self._context.now, array_id=job_id if array else 0)
+            job = Job(job_id, spec, self._now, array_id=job_id if array else 0)
             if request.dependency:
                 dependency, allowed_at = self._judge.resolve(request.dependency, job)
                 begin_at = max(begin_at, allowed_at)
-            check_deadline(job, max(begin_at, self._context.now))
-            begin_at = begin_at if begin_at > self._context.now else 0.0
+            check_deadline(job, max(begin_at, self._now))
+            begin_at = begin_at if begin_at > self._now else 0.0
         for place in (request.script, request.environment):
             if place != NO_BLOB and place not in self._kept:
                 self._kept.add(place)
@@ -143,7 +154,7 @@ class Intake:
     def _origin(self, request: JobRequest) -> Origin:
         key = request.environment, request.submit_dir, request.work_dir, request.umask
         if key not in self._origins:
-            caller, work_dir = self._context.caller, request.work_dir or request.submit_dir
+            caller, work_dir = self._caller, request.work_dir or request.submit_dir
             job_bounds.check_directory("submit_dir", request.submit_dir)
             job_bounds.check_directory("work_dir", work_dir)
             job_bounds.check_value("umask", request.umask)
@@ -156,11 +167,11 @@ class Intake:
     def _admit(self, origin: Origin, shape: Shape, terms: Terms) -> Admitted:
         found = self._admitted.get((shape, terms))
         if found is None:
-            state, caller = self._state, self._context.caller
+            state, caller = self._state, self._caller
             if terms.nice < 0 or terms.priority != UNSET:
                 require(state, caller, Action.FAVOUR)
             own = terms._replace(user=caller.user)
-            found = admit(state, self._context.catalog, origin, shape, own)
+            found = admit(state, self._catalog, origin, shape, own)
             found = self._admitted[shape, terms] = found._replace(terms=_first_equal(found.terms))
         return found
 

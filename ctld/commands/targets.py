@@ -105,8 +105,8 @@ def lives(state: State, ref: Ref) -> bool:
 def live_jobs(state: State, ref: Ref) -> list[Job]:
     """An array's record comes first, narrowed to the waiting tasks that are meant."""
     found = reach(state, ref)
-    narrowed = [found.record._replace(waiting_tasks=found.taken)] if found.record else []
-    return narrowed + found.jobs
+    record = [found.record._replace(waiting_tasks=found.taken)] if found.record else []
+    return record + found.jobs
 
 
 def finished_jobs(state: State, history: History, ref: Ref) -> Iterator[Job]:
@@ -119,11 +119,11 @@ def finished_jobs(state: State, history: History, ref: Ref) -> Iterator[Job]:
         attempts = history.finished_jobs(Selection(job_ids=(ref.job_id,)))
         last = (list(each)[-1] for _, each in itertools.groupby(attempts, lambda job: job.id))
     for job in last:
-        if job and job.id not in state.jobs and (meant := _narrowed(job, ref.tasks)):
+        if job and job.id not in state.jobs and (meant := narrowed(job, ref.tasks)):
             yield meant
 
 
-def _narrowed(job: Job, wanted: Spans | None) -> Job | None:
+def narrowed(job: Job, wanted: Spans | None) -> Job | None:
     if wanted is None:
         return job
     if job.task != NO_TASK:

@@ -133,16 +133,19 @@ def _alter_run(
 def _end(state: State, event: ev.Ended, at: float) -> None:
     state.gates.leave(event.job_id)
     job = state.remove(event.job_id)
-    outcome, trail = event.outcome, (*job.trail, state.seq)
+    outcome, ended_at, trail = event.outcome, event.ended_at or at, (*job.trail, state.seq)
     for step in job.steps:
-        state.departed.append((state.seq, step._replace(ended_at=at, outcome=outcome)))
-    ended = job._replace(state=outcome.state, steps=(), ended_at=at, outcome=outcome, trail=trail)
+        state.departed.append(
+            (state.seq, step._replace(ended_at=max(ended_at, step.started_at), outcome=outcome))
+        )
+    ended = job._replace(
+        state=outcome.state, steps=(), ended_at=ended_at, outcome=outcome, trail=trail
+    )
     state.departed.append((state.seq, ended))
     if event.requeue:
         state.add(next_attempt(ended, at))
-    elif job.array_id and job.array_id not in state.array_tasks:
-        if job.array_id not in state.jobs:
-            del state.arrays[job.array_id]
+    elif job.array_id not in state.array_tasks and job.array_id not in state.jobs:
+        state.arrays.pop(job.array_id, None)
 
 
 @changes_state(ev.Revived)

@@ -177,6 +177,7 @@ class Ended(Event):
     job_id: int
     outcome: Outcome
     requeue: bool = False
+    ended_at: float = 0.0  # If the news came late, as when the controller was down.
 
 
 @record
@@ -243,5 +244,6 @@ def _end(cluster: Cluster, event: Ended, at: float) -> None:
     cluster.queue.remove(event.job_id)
     if run := cluster.runs.get(event.job_id):
         cluster.change_run(event.job_id, None, at)
+        ran_s = run.elapsed_s(event.ended_at or at)
         earlier = cluster.recent_runs_s.get(run.route.user, ())
-        cluster.recent_runs_s[run.route.user] = (run.elapsed_s(at), *earlier)[:RECENT_RUNS_KEPT]
+        cluster.recent_runs_s[run.route.user] = (ran_s, *earlier)[:RECENT_RUNS_KEPT]

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 
-from ctld.policy.limits import Block
-
 from ctld.model.cluster import Cluster
 from ctld.model.jobs import NO_LIMIT, Amounts, Route
 from ctld.model.limits import ASSOCIATION_NAMES, Cap, Measure
+from ctld.policy.limits import Block
 from protocol.values import format_duration, format_memory
 
 _NOUNS = {"cpu": "CPU", "node": "node", "jobs": "job", "billing": "billing unit"}
@@ -59,27 +58,16 @@ def amounts(tres: Amounts) -> str:
 def describe_block(cluster: Cluster, route: Route, block: Block) -> str:
     if block.cap:
         return _describe_cap(block.cap, block.used, block.wanted)
-    partition = cluster.layout.partitions.get(route.partition)
+    if block.cause:
+        return block.cause
     where = f"partition {route.partition}"
-    if partition is None:
-        return f"{where} no longer exists"
     if block.reason == "PartitionTimeLimit":
-        return f"{where} allows a time limit of at most {duration(partition.max_time_s)} (MaxTime)"
-    if block.reason == "PartitionNodeLimit":
-        if block.wanted < partition.min_nodes:
-            return (
-                f"{where} takes jobs of at least {plural(partition.min_nodes, 'node')} (MinNodes)"
-            )
-        return f"{where} takes jobs of at most {plural(partition.max_nodes, 'node')} (MaxNodes)"
-    return {
-        "PartitionDown": f"an administrator has stopped {where} (it is DOWN)",
-        "PartitionInactive": f"an administrator has closed {where} (it is INACTIVE)",
-        "AccountNotAllowed": f"{where} is not open to account {route.account or '(none)'}",
-        "InvalidAccount": f"user {route.user} does not belong to account {route.account}",
-        "QOSNotAllowed": f"{where} is not open to QOS {route.qos}",
-        "InvalidQOS": f"user {route.user} may not use QOS {route.qos} in {where}",
-        "Reservation": f"reservation {route.reservation} is not open to it now",
-    }.get(block.reason, f"{where} does not take it ({block.reason})")
+        most, asked = duration(block.room), duration(block.wanted)
+        return f"{where} allows at most {most} (MaxTime); this job asks for {asked}"
+    if block.scarce:
+        return f"{where} takes jobs of at most {plural(block.room, 'node')} (MaxNodes)"
+    fewest = cluster.layout.partitions[route.partition].min_nodes
+    return f"{where} takes jobs of at least {plural(fewest, 'node')} (MinNodes)"
 
 
 def _describe_cap(cap: Cap, used: float, wanted: float) -> str:

@@ -9,9 +9,9 @@ from ctld.commands import targets
 from ctld.commands.targets import Ref
 from ctld.model import job_events as ev
 from ctld.model.events import SYSTEM_UID, Entry, Event
-from ctld.model.jobs import Job, JobState, Spec
+from ctld.model.jobs import Job, Spec
 from ctld.policy.wording import listed, plural, roughly
-from ctld.queries.narration import ending, happening, nodes_of, request_fields
+from ctld.queries.narration import happening, present, request_fields
 from ctld.queries.registry import Pages, View, answers
 from ctld.queries.wait import unknown_job
 from protocol.codec import record
@@ -58,21 +58,6 @@ def jobs_meant(view: View, text: str, most: int) -> list[Job]:
 
 def title(job: Job) -> str:
     return f"Job {targets.job_label(job)[:200]} ({job.spec.name}, user {job.spec.terms.user})"
-
-
-def present(job: Job, now: float) -> str:
-    """Where the job stands, as the rest of a sentence about it."""
-    if job.outcome:
-        ran = f" after {roughly(job.run.elapsed_s(job.ended_at))}" if job.run else " unstarted"
-        return f"ended{ran}: it {ending(job.outcome)}"
-    if job.run is None:
-        return f"has been waiting for {roughly(now - job.submitted_at)}"
-    where = nodes_of(job.run.shares)
-    if job.run.stop:
-        return f"has been told to stop, and its processes on {where} are ending"
-    if job.state is JobState.SUSPENDED:
-        return f"is suspended on {where} until an administrator resumes it"
-    return f"has been running on {where} for {roughly(job.run.elapsed_s(now))}"
 
 
 class _Teller:

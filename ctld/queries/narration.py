@@ -9,17 +9,18 @@ import signal
 import attrs
 
 from ctld.commands.dependencies import format_condition
+from ctld.commands.targets import job_label
 from ctld.model import job_events as ev
 from ctld.model import spans
 from ctld.model.accounts import AccountsChanged, Association
 from ctld.model.config import Configured
 from ctld.model.events import Event
-from ctld.model.jobs import UNSET, Dependency, JobState, Outcome, Route, Share, Spec
+from ctld.model.jobs import UNSET, Dependency, Job, JobState, Outcome, Route, Share, Spec
 from ctld.model.nodes import NodesChanged
 from ctld.model.queue import JOINED
 from ctld.model.reservations import ReservationRemoved, ReservationSet
 from ctld.model.steps import StepEnded, StepStarted
-from ctld.policy.wording import amounts, duration, listed, plural
+from ctld.policy.wording import amounts, duration, listed, plural, roughly
 from protocol import hostlist
 from protocol.values import format_instant, format_memory
 
@@ -65,6 +66,26 @@ def ending(outcome: Outcome) -> str:
     elif outcome.state is JobState.FAILED and outcome.exit_code:
         words = f"failed with exit code {outcome.exit_code}"
     return f"{words} ({outcome.state}){_because(outcome.cause)}"
+
+
+def present(job: Job, now: float) -> str:
+    """Where the job stands, as the rest of a sentence about it."""
+    if job.outcome:
+        ran = f"ran for {roughly(job.run.elapsed_s(job.ended_at))}" if job.run else "never started"
+        return f"{ran}, and {ending(job.outcome)}"
+    if job.run is None:
+        return f"has been waiting for {roughly(now - job.submitted_at)}"
+    where = nodes_of(job.run.shares)
+    if job.run.stop:
+        return f"has been told to stop, and its processes on {where} are ending"
+    if job.state is JobState.SUSPENDED:
+        return f"is suspended on {where} until an administrator resumes it"
+    return f"has been running on {where} for {roughly(job.run.elapsed_s(now))}"
+
+
+def short_ref(job: Job) -> str:
+    """What to type for the job in a command."""
+    return str(job.array_id) if job.is_array_record else job_label(job)
 
 
 def place(route: Route) -> str:

@@ -1,0 +1,44 @@
+"""`scontrol why`: what keeps a job from starting, and what would help."""
+
+from __future__ import annotations
+
+from ..connection import call
+from ..running import escape
+from .wait import job_refs
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    from ..options import Values
+
+_LABEL_WIDTH = len("To start sooner: ")
+
+
+def why(words: list[str], options: Values) -> int:
+    refs = job_refs("why", words)
+    jobs = [job for ref in refs for job in call("why", job_ids=call("find_jobs", job=ref))]
+    if options.get("json"):
+        from ..jsonout import print_json
+
+        print_json(jobs=jobs)
+    else:
+        print("\n\n".join("\n".join(map(escape, _lines(job))) for job in jobs))
+    return 0
+
+
+def _lines(job: dict[str, Any]) -> Iterator[str]:
+    candidates = job["candidates"]
+    yield job["summary"]
+    yield from _labelled(job["lines"])
+    if len(candidates) > 1:
+        yield f"It has {len(candidates)} ways to run, and takes the first that opens."
+    for candidate in candidates:
+        yield ""
+        yield f"In {candidate['title']}:"
+        yield from _labelled(candidate["lines"])
+
+
+def _labelled(lines: list[list[str]]) -> Iterator[str]:
+    return (f"  {label and label + ':':{_LABEL_WIDTH}}{text}" for label, text in lines)
