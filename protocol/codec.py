@@ -12,10 +12,24 @@ import operator
 import types
 import typing
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 import msgpack
+
+__all__ = [
+    "MAX_INTEGER",
+    "Malformed",
+    "build_record",
+    "builder",
+    "check",
+    "decode",
+    "decode_checked",
+    "encode",
+    "record",
+    "shared",
+    "unpack",
+]
 
 T = TypeVar("T")
 Builder = Callable[[Any], Any]
@@ -32,8 +46,7 @@ class Malformed(ValueError):
     """Bytes or fields from outside that do not make the record they claim to."""
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(attrs.field,))
-def record(cls: type[T]) -> type[T]:
+def _record(cls: type[T]) -> type[T]:
     """Make `cls` a frozen attrs class that can be encoded. Its name is its tag."""
     made = attrs.frozen(cls, weakref_slot=False)
     if _records.setdefault(made.__name__, made) is not made:
@@ -42,6 +55,12 @@ def record(cls: type[T]) -> type[T]:
     tagged = operator.attrgetter("__class__.__name__", *names)
     _flatteners[made] = tagged if names else lambda value: (tagged(value),)
     return made
+
+
+if TYPE_CHECKING:  # So that the type checker knows these for attrs classes.
+    from attrs import frozen as record
+else:
+    record = _record
 
 
 def shared(cls: type[T]) -> type[T]:

@@ -12,23 +12,55 @@ from ctld.commands.registry import Caller
 from ctld.model.config import Config
 from ctld.model.jobs import Array, Job
 from ctld.model.nodes import NodeStatus
+from ctld.policy.admission import Start
+from ctld.policy.ranking import Ranks
 from protocol.codec import record
 
 
 @record
 class Request:
-    """To the job store: a client's frame. The answer is the frame to send back."""
+    """To the job store: a client's frame. The answer is a `Response`."""
 
     caller: Caller
+    op: str
     frame: bytes
     forecast: bytes = b""
 
 
 @record
 class NextPage:
-    """To the job store: more of a long answer. The answer is the frame to send back."""
+    """To the job store: more of a long answer, or word that no more is wanted."""
 
     cursor: int
+    abandon: bool = False
+
+
+@record
+class Response:
+    frame: bytes
+    cursor: int = 0  # For `NextPage`, if there is more.
+
+
+@record
+class Locate:
+    """To the job store: where in the queue these jobs stand. The answer is a `Foresee`."""
+
+    job_ids: tuple[int, ...]
+
+
+@record
+class Permit:
+    """To the job store: may the caller take this action? The answer is `Performed`."""
+
+    caller: Caller
+    action: str
+
+
+@record
+class Prune:
+    """To the job store: drop the events up to `seq`. The answer is `Performed`."""
+
+    seq: int
 
 
 @record
@@ -93,3 +125,42 @@ class NodesCommitted:
     payload: bytes
     attempts: Attempts
     finished: tuple[Job, ...]  # The attempts that it ended.
+
+
+@record
+class Ranked:
+    """From priority to the schedulers: ranks that reflect the log up to `seq`."""
+
+    seq: int
+    ranks: Ranks
+
+
+@record
+class Rerank:
+    """To priority, from a scheduler that has just started and needs every rank."""
+
+
+@record
+class Gap:
+    """From the main scheduler to backfill: at `seq`, CPUs are idle while jobs wait."""
+
+    seq: int
+
+
+@record
+class Proposal:
+    """From backfill to the main scheduler: jobs that could start without delaying a plan."""
+
+    queue_epoch: int
+    queue_size: int
+    starts: tuple[Start, ...]
+    # For each start: a later arrival of a higher level would have been planned before it.
+    safe_levels: tuple[float, ...]
+
+
+@record
+class Foresee:
+    """To backfill. The answer is a `Forecast` that reflects the log up to `seq` at least."""
+
+    seq: int
+    job_ids: tuple[int, ...]

@@ -1,6 +1,7 @@
 """The mailboxes. They carry msgpack bytes and outlive the actors that read them."""
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -45,10 +46,16 @@ class Post:
 
     def tell(self, actor: str, message: object) -> None:
         """Never waits. An actor whose mailbox is full is restarted, and so catches up."""
+        if not self.offer(actor, message):
+            self.on_overflow(actor)
+
+    def offer(self, actor: str, message: object) -> bool:
+        """For a message that may be lost. False if there was no room for it."""
         try:
             self._slots[actor].send_nowait((codec.encode(message), NO_TICKET))
         except trio.WouldBlock:
-            self.on_overflow(actor)
+            return False
+        return True
 
     async def ask(self, actor: str, message: object) -> bytes:
         """Asks again if the actor restarts, so the message must be safe to repeat.
@@ -78,6 +85,15 @@ class Post:
     async def receive(self, actor: str) -> Letter:
         encoded, ticket = await self._boxes[actor].receive()
         return Letter(codec.decode(encoded), ticket)
+
+    async def receive_all(self, actor: str, deadline: float = math.inf) -> list[Letter]:
+        """All that is there, once anything is or the deadline on Trio's clock has come."""
+        letters = []
+        with trio.move_on_at(deadline):
+            letters.append(await self.receive(actor))
+        while letter := self.poll(actor):
+            letters.append(letter)
+        return letters
 
     def poll(self, actor: str) -> Letter | None:
         """The next letter, if one is there already."""

@@ -2,13 +2,23 @@
 
 import importlib
 import pkgutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import ctld.commands
-from ctld.commands.registry import ALARMS, DECIDERS, FOLLOWERS, Context, Decision, decides
+from ctld.commands.registry import (
+    ALARMS,
+    DECIDERS,
+    FOLLOWERS,
+    Context,
+    Decision,
+    blob_digest,
+    decides,
+)
 from ctld.model.events import Entry, Event
 from ctld.model.fold import apply
+from ctld.model.jobs import Job, Step
 from ctld.model.state import State
 from protocol import codec
 
@@ -20,7 +30,8 @@ for _subject in pkgutil.walk_packages(ctld.commands.__path__, "ctld.commands."):
 class Result(NamedTuple):
     reply: Any
     entry: Entry | None = None  # None if nothing changed.
-    blobs: Sequence[bytes] = ()
+    blobs: Mapping[bytes, bytes] = MappingProxyType({})
+    departed: Sequence[tuple[int, Job | Step]] = ()
 
 
 def execute(state: State, command: object, context: Context, request_id: bytes = b"") -> Result:
@@ -33,23 +44,31 @@ def execute(state: State, command: object, context: Context, request_id: bytes =
     first_seq = state.seq + 1
     decision = DECIDERS[type(command)](state, command, context)
     applied: list[Event] = []
-    _apply_all(state, decision.events, context.now, applied)
+    _apply_all(state, decision.events, context, applied)
     for cause in applied:  # It grows as consequences are found.
         for follow in FOLLOWERS.get(type(cause), ()):
-            _apply_all(state, follow(state, cause, context), context.now, applied)
+            _apply_all(state, follow(state, cause, context), context, applied)
     if not applied:
         return Result(decision.reply)
     reply = decision.reply if request_id else None
     if request_id:
         state.remember(uid, request_id, reply)
     entry = Entry(first_seq, context.now, uid, request_id, reply, tuple(applied))
-    return Result(decision.reply, entry, decision.blobs)
+    blobs = {blob_digest(blob): blob for blob in decision.blobs}
+    context.history.add((), blobs)
+    departed, state.departed = state.departed, []
+    return Result(decision.reply, entry, blobs, departed)
 
 
-def _apply_all(state: State, events: Iterable[Event], now: float, applied: list[Event]) -> None:
+def _apply_all(
+    state: State, events: Iterable[Event], context: Context, applied: list[Event]
+) -> None:
     for event in events:
-        apply(state, event, now)
+        known = len(state.departed)
+        apply(state, event, context.now)
         applied.append(event)
+        if len(state.departed) > known:
+            context.history.add(state.departed[known:], {})
 
 
 @codec.record

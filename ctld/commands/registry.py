@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 import attrs
 
 from ctld.model.events import SYSTEM_UID, Event
-from ctld.model.history import History
+from ctld.model.history import GrowingHistory
+from ctld.model.jobs import Job
 from ctld.model.state import State
 from ctld.policy.catalog import Catalog
 
@@ -41,8 +42,14 @@ class Refusal(Exception):
 class Context:
     caller: Caller
     now: float
-    history: History
+    history: GrowingHistory
     catalog: Catalog  # What each shape needs of this cluster.
+
+    def job(self, state: State, job_id: int) -> Job:
+        """The job that an event has just concerned, even if it has ended."""
+        job = state.jobs.get(job_id) or self.history.finished_job(job_id)
+        assert job
+        return job
 
 
 @attrs.define

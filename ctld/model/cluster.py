@@ -1,6 +1,7 @@
 """The part of the state that scheduling needs. Each scheduling actor folds a copy of its own."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from ctld.model.config import Config, Configured
 from ctld.model.events import changes_cluster
 from ctld.model.holdings import FOREVER, Holdings
 from ctld.model.jobs import NO_LIMIT, Amounts, Route, Run
-from ctld.model.layout import Layout, Mask
+from ctld.model.layout import Mask, layout_of
 from ctld.model.limits import Bounds, Measure, Scope, bounds_of
 from ctld.model.nodes import NodeStatus
 from ctld.model.queue import Queue
@@ -30,9 +31,9 @@ class Cluster:
         self.runs: dict[int, Run] = {}
         self.usage: dict[Route, Meter] = {}
         self.recent_runs_s: dict[str, tuple[float, ...]] = {}  # By user, the latest first.
+        self.rules_version = 0
 
         # What follows is derived, so snapshots leave it out.
-        self.rules_version = 0
         self._tallies: list[Tally] = []
         self.running = self.new_tally()
         self.licenses_used: dict[str, int] = {}
@@ -40,7 +41,7 @@ class Cluster:
 
     def lay_out(self) -> None:
         """Derive all that rests on the configuration."""
-        self.layout = Layout(self.config)
+        self.layout = layout_of(self.config)
         self.node_status = {n: self.node_status.get(n, NodeStatus()) for n in self.layout.groups}
         working = [self.node_status[name].takes_work for name in self.layout.names]
         self.up: Mask = np.array(working, bool)
@@ -52,6 +53,7 @@ class Cluster:
     def rules_changed(self) -> None:
         """Forget what was derived from the configuration, the accounts or the reservations."""
         self.rules_version += 1
+        self._memos: dict[str, dict[Any, Any]] = {}
         self._bounds: dict[Route, Bounds] = {}
         self._scopes: dict[Routes, frozenset[Scope]] = {}
         for tally in self._tallies:
@@ -61,6 +63,26 @@ class Cluster:
         """A tally that follows the limits as they change."""
         self._tallies.append(Tally(self.scopes))
         return self._tallies[-1]
+
+    @property
+    def version(self) -> tuple[int, int]:
+        """While this stands, what is known of a row, a route or a demand by its number holds."""
+        return self.rules_version, self.queue.epoch
+
+    def memo(self, name: str) -> dict[Any, Any]:
+        """A place for what a pure function of the rules has worked out, until they change."""
+        return self._memos.setdefault(name, {})
+
+    def routes_charged_to(self, scope: Scope) -> list[Route]:
+        charged = self.memo("charged")
+        if charged.get(None) != len(self.usage):
+            charged.clear()
+            charged[None] = len(self.usage)
+            for route in self.usage:
+                for each in self.bounds(route).scopes:
+                    charged.setdefault(each, []).append(route)
+        routes: list[Route] = charged.get(scope, [])
+        return routes
 
     def bounds(self, route: Route) -> Bounds:
         found = self._bounds.get(route)
@@ -113,7 +135,7 @@ class Cluster:
         return min(due_at, math.ceil(run.stopped_at + run.stop.grace_s + self.config.kill_wait_s))
 
     def _hold(self, job_id: int, run: Run) -> None:
-        self.holdings.hold(job_id, run.shares, self.free_at(run), run.suspended_at is None)
+        self.holdings.hold(job_id, run, self.free_at(run))
 
     def _charge(self, run: Run, sign: int, at: float) -> None:
         if run.suspended_at is not None:

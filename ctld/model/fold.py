@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+from collections.abc import Generator
 
 import ctld.model
 from ctld.model.cluster import Cluster
@@ -31,9 +32,14 @@ def apply_entry(state: State, entry: Entry) -> None:
         state.remember(entry.uid, entry.request_id, entry.reply)
 
 
-def apply_to_cluster(cluster: Cluster, payload: bytes) -> int:
-    """Bring a scheduling actor's copy up to date with one commit. Returns how many events told."""
-    events = decode_events(payload, _CLUSTER_EVENTS)
-    for event, at in events:
+def apply_to_cluster(cluster: Cluster, payload: bytes) -> Generator[None, None, bool]:
+    """Bring a scheduling actor's copy up to date with one commit. True if it changed.
+
+    It yields now and then, so that a large commit can be applied in slices.
+    """
+    applied = 0
+    for applied, (event, at) in enumerate(decode_events(payload, _CLUSTER_EVENTS), 1):
         CLUSTER_RULES[type(event)](cluster, event, at)
-    return len(events)
+        if applied % 64 == 0:
+            yield
+    return applied > 0

@@ -1,6 +1,6 @@
 """How the pure code reads what has left the state: finished jobs, blobs and past events."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 import attrs
@@ -38,3 +38,8 @@ class History(Protocol):
 
     def entry(self, seq: int) -> Entry | None:
         """The entry that holds this event, unless it has been pruned."""
+
+
+class GrowingHistory(History, Protocol):
+    def add(self, departed: Sequence[tuple[int, Job | Step]], blobs: Mapping[bytes, bytes]) -> None:
+        """Make these visible before they are committed."""

@@ -2,16 +2,18 @@
 
 import numpy as np
 
-from ctld.model.jobs import Share
-from ctld.model.layout import CPU, Ints, Layout, gres_totals
+from ctld.model.jobs import Run, Share
+from ctld.model.layout import Ints, Layout, gres_totals, partition_cpus
 
 NODE, UNTIL, AMOUNTS = 0, 1, 2
 FOREVER = 2**62
 
 
-def share_vector(layout: Layout, share: Share) -> list[int]:
+def share_vector(layout: Layout, share: Share, partition: str) -> list[int]:
     """The share as a count for each of `layout.resources`."""
     vector = [share.cpus, share.memory_mb] + [0] * (len(layout.resources) - 2)
+    if column := layout.column.get(partition_cpus(partition)):
+        vector[column] = min(share.cpus, layout.partitions[partition].max_cpus_per_node)
     if share.gres:
         for name, count in gres_totals(share.gres).items():
             if name in layout.column:
@@ -36,15 +38,16 @@ class Holdings:
         """A row for each share: NODE, UNTIL, then its amounts. Spare rows last FOREVER."""
         return self._table[: self._used]
 
-    def hold(self, job_id: int, shares: tuple[Share, ...], until: int, with_cpus: bool) -> None:
+    def hold(self, job_id: int, run: Run, until: int) -> None:
         held = self._held[job_id] = []
-        for share in shares:
+        suspended = run.suspended_at is not None
+        for share in run.shares:
             node = self._layout.index.get(share.node)
             if node is None:
                 continue
-            vector = share_vector(self._layout, share)
-            if not with_cpus:
-                vector[CPU] = 0
+            vector = share_vector(
+                self._layout, share._replace(cpus=0) if suspended else share, run.route.partition
+            )
             row = self._spare.pop() if self._spare else self._new_row()
             self._table[row] = (node, until, *vector)
             self._change_free(node, vector, -1)

@@ -4,7 +4,7 @@ Rows are only appended or marked gone, until a compaction begins a new epoch. Ev
 both at the same events, so a row's number means the same in each of them.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -126,6 +126,30 @@ class Queue:
     def count(self, job_id: int) -> int:
         """How many more times the job may start: for an array, the tasks that may."""
         return int(self._count[self._spans[job_id] >> 8])
+
+    def jobs_with(self, wanted: Callable[[Route], bool]) -> list[int]:
+        rows = self.rows[self.rows["standing"] != GONE]
+        routes = np.array([wanted(route) for route in self.routes.values], bool)
+        return list(dict.fromkeys(rows["job"][routes[rows["route"]]].tolist()))
+
+    def has_gated_rows(self) -> bool:
+        return bool(
+            ((self.rows["accrues_at"] == NOT_ACCRUING) & (self.rows["standing"] != GONE)).any()
+        )
+
+    def pattern(self, job_id: int) -> tuple[object, ...]:
+        """Equal for jobs whose candidates differ only in when they joined."""
+        rows = map(self._rows.item, self.rows_of(job_id))
+        return tuple([(row[1], row[3], row[5] == NOT_ACCRUING, row[7]) for row in rows])
+
+    def offers(self, job_id: int, route: Route, ask: Ask) -> bool:
+        """Whether the job, as it was when a scheduler saw it, may still start by this route."""
+        way = self.routes.numbers.get(route)
+        for row in self.rows_of(job_id):
+            _, number, demand, _, count, _, _, standing = self._rows.item(row)
+            if number == way:
+                return standing == JOINED and count > 0 and self.demands.values[demand].ask == ask
+        return False
 
     def put(self, job_id: int, ask: Ask, count: int, lanes: tuple[Lane, ...]) -> None:
         self.remove(job_id)

@@ -30,6 +30,7 @@ class ClusterHead:
     node_status: dict[str, NodeStatus]
     recent_runs_s: dict[str, tuple[float, ...]]
     queue_epoch: int
+    rules_version: int
 
 
 @codec.record
@@ -66,6 +67,7 @@ def cluster_parts(cluster: Cluster) -> Iterator[bytes]:
         cluster.node_status,
         cluster.recent_runs_s,
         queue.epoch,
+        cluster.rules_version,
     )
     sections: dict[str, Sequence[Any]] = {
         "routes": queue.routes.values.copy(),
@@ -116,7 +118,7 @@ def load_state(parts: Iterable[bytes]) -> State:
     state = State(_cluster(sections))
     (head,) = sections["state"]
     state.seq, state.time, state.last_job_id = head.seq, head.time, head.last_job_id
-    state.facts = head.facts
+    state.facts, state.loaded_seq = head.facts, head.seq
     state.arrays = dict(sections["arrays"])
     state.replies = dict(sections["replies"])
     state.older_replies = dict(sections["older_replies"])
@@ -143,6 +145,7 @@ def _cluster(sections: dict[str, list[Any]]) -> Cluster:
     rows = np.frombuffer(b"".join(sections["rows"]), ROW)
     cluster.queue.load(rows, sections["routes"], sections["demands"], head.queue_epoch)
     cluster.lay_out()
+    cluster.rules_version = head.rules_version
     for run in cluster.runs.values():
         cluster.count_run(run, 1)
     return cluster

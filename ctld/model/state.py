@@ -9,6 +9,7 @@ from ctld.model.gates import Gates
 from ctld.model.index import Index, discard
 from ctld.model.jobs import Array, Job, JobState, Route, Step
 from ctld.model.tally import ONE_JOB, Routes
+from ctld.model.waits import Waits
 
 REPLIES_KEPT = 200_000
 
@@ -32,10 +33,12 @@ class State:
         self.departed: list[tuple[int, Job | Step]] = []
 
         # What follows is derived from the jobs, so snapshots leave it out.
+        self.loaded_seq = 0  # That of the snapshot from which it was built.
         self.job_count = 0  # With each task of an array.
         self.by_user: Index[str] = {}
-        self.dependents: Index[int] = {}  # By the job or array that they wait for.
+        self.waits = Waits()
         self.array_tasks: dict[int, dict[int, int]] = {}  # Array, then task, to job.
+        self.pending_tasks: Index[int] = {}  # Those that have been split off, by array.
         self.array_running: dict[int, int] = {}
         self.alarms: SortedList[tuple[float, int]] = SortedList()  # Begin times and deadlines.
         self.submitted = self.cluster.new_tally()
@@ -75,12 +78,7 @@ class State:
         count = sign * job.task_count
         self.job_count += count
         self.submitted.add(counted_routes(job), ONE_JOB, count)
-        if job.dependency:
-            for target in {condition.job_id for condition in job.dependency.conditions}:
-                if sign > 0:
-                    self.dependents.setdefault(target, {})[job.id] = None
-                else:
-                    discard(self.dependents, target, job.id)
+        self.waits.index(job, sign)
         if job.array_id and not job.is_array_record:
             self._index_task(job, sign)
         if (job.begin_at or job.spec.options.deadline) and job.state is JobState.PENDING:
@@ -95,6 +93,10 @@ class State:
             running = self.array_running.pop(job.array_id, 0) + sign
             if running:
                 self.array_running[job.array_id] = running
+        elif sign > 0:
+            self.pending_tasks.setdefault(job.array_id, {})[job.id] = None
+        else:
+            discard(self.pending_tasks, job.array_id, job.id)
 
 
 _INDEXED_FIELDS = frozenset(

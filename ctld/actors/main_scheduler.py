@@ -1,0 +1,50 @@
+"""The main scheduler: starts jobs in rank order, then those of backfill's that still fit.
+
+It alone proposes starts, and waits to see each proposal in the log before its next pass.
+"""
+
+import math
+
+from ctld.actors.messages import Gap, Proposal
+from ctld.actors.post import BACKFILL, MAIN_SCHEDULER
+from ctld.actors.replica import RankedReplica, perform
+from ctld.actors.world import World
+from ctld.commands.starts import Propose
+from ctld.policy.admission import Start
+from ctld.policy.main_pass import MainPass
+from ctld.policy.ranked import RankedQueue
+
+
+async def run(world: World) -> None:
+    replica = await RankedReplica.join(world, MAIN_SCHEDULER)
+    queue, awaited_seq, passed_version = replica.queue, 0, 0
+    proposal: Proposal | None = None
+    while True:
+        for letter in await replica.follow(math.inf):
+            proposal = letter.message
+        if not replica.is_ranked or replica.seq < awaited_seq:
+            continue
+        if replica.version == passed_version and proposal is None:
+            continue
+        passed_version = replica.version
+        with world.timing("main"):
+            main = MainPass(queue.catalog, world.now())
+            verdict = await world.run_sliced(main.run(queue.order))
+            command = Propose(
+                queue.with_priorities(verdict.starts),
+                _still_good(proposal, queue, main) if proposal else (),
+                tuple(verdict.evictions),
+            )
+        proposal = None
+        if command != Propose():
+            awaited_seq = (await perform(world, command)).seq
+        if verdict.gap and queue.cluster.config.backfill:
+            world.post.tell(BACKFILL, Gap(max(awaited_seq, replica.seq)))
+
+
+def _still_good(proposal: Proposal, queue: RankedQueue, main: MainPass) -> tuple[Start, ...]:
+    if proposal.queue_epoch != queue.cluster.queue.epoch:
+        return ()
+    newcomer = queue.highest_level_from(proposal.queue_size)
+    starts = zip(proposal.starts, proposal.safe_levels, strict=True)
+    return tuple(start for start, level in starts if newcomer <= level and main.adopt(start))

@@ -1,0 +1,1 @@
+"""Priority, fair share, limits, placement, backfill and explanations. All of it is pure."""

@@ -1,0 +1,99 @@
+"""The checks that every start goes through, in both schedulers and again in the job store."""
+
+from typing import NamedTuple
+
+from ctld.model.cluster import Cluster
+from ctld.model.jobs import NO_LIMIT, Amounts, Route
+from ctld.model.layout import Ints, Mask
+from ctld.model.queue import Ask
+from ctld.policy import calendar
+from ctld.policy.limits import WALL, Block, Room
+from ctld.policy.need import Need
+from ctld.policy.placement import Shares, fits, place
+from ctld.policy.routes import access_block
+from ctld.policy.sieve import shortest_limit_s
+from ctld.policy.tres import tres_of
+
+
+class Start(NamedTuple):
+    """A proposal. For an array, it is for the next task."""
+
+    job_id: int
+    route: Route
+    ask: Ask
+    shares: Shares
+    limit_s: int
+    priority: int = 0
+    factors: Amounts = ()
+
+
+class Admission:
+    """The limits and the calendar, at one moment."""
+
+    def __init__(self, cluster: Cluster, now: float) -> None:
+        self.cluster = cluster
+        self.now = now
+        self.room = Room(cluster, now)
+
+    def block(self, route: Route, ask: Ask, need: Need, limit_s: int) -> Block | None:
+        """What stops a candidate before any node is looked at."""
+        if block := route_block(self.cluster, route):
+            return block
+        if need.impossible:
+            reason = "BadConstraints" if need.shape.constraint else "PartitionConfig"
+            return Block(reason, cause=need.impossible)
+        shortest_s = shortest_limit_s(ask, limit_s)
+        if route.reservation and shortest_s > (left_s := self.longest_s(route)):
+            cause = f"its time limit goes past the end of reservation {route.reservation}"
+            return Block("Reservation", None, 0, shortest_s, WALL, left_s, cause)
+        return self.room.block(route, need.least, shortest_s)
+
+    def limit_s(self, route: Route, ask: Ask, need: Need, limit_s: int) -> int:
+        """The time limit, cut as far as the limits require if the job allows that."""
+        if ask.min_limit_s <= 0:
+            return limit_s
+        limit_s = min(limit_s, self.longest_s(route))
+        while (block := self.room.block(route, need.least, limit_s)) and block.scarce == WALL:
+            limit_s = block.room
+        return limit_s
+
+    def longest_s(self, route: Route) -> int:
+        return calendar.longest_run_s(self.cluster, route, self.now)
+
+    def open_nodes(self, route: Route, limit_s: int) -> Mask:
+        if not self.cluster.reservations:
+            return self.cluster.up
+        return calendar.open_nodes(self.cluster, route, self.now, limit_s)
+
+    def could_run_on(self, need: Need, nodes: Mask, most_nodes: int = NO_LIMIT) -> bool:
+        """Whether these nodes would do if they were idle."""
+        if nodes[need.reach.nodes].all() and most_nodes >= need.max_nodes:
+            return True
+        layout = self.cluster.layout
+        return place(layout, need, layout.capacity, nodes, most_nodes) is not None
+
+    def tres(self, route: Route, ask: Ask, shares: Shares) -> Amounts:
+        layout = self.cluster.layout
+        return tres_of(layout, layout.partitions[route.partition], shares, ask.shape.licenses)
+
+    def allows(self, start: Start, free: Ints) -> bool:
+        """Whether a start that was proposed earlier is still possible."""
+        cluster, (job_id, route, ask, shares, limit_s, _, _) = self.cluster, start
+        layout = cluster.layout
+        if not cluster.queue.offers(job_id, route, ask) or route_block(cluster, route):
+            return False
+        nodes, members = self.open_nodes(route, limit_s), layout.members[route.partition]
+        indexes = [layout.index.get(share.node) for share in shares]
+        return (
+            all(node is not None and nodes[node] and members[node] for node in indexes)
+            and fits(layout, free, shares, route.partition)
+            and not self.room.block(route, self.tres(route, ask, shares), limit_s)
+        )
+
+
+def route_block(cluster: Cluster, route: Route) -> Block | None:
+    known = cluster.memo("access")
+    if route not in known:
+        known[route] = access_block(cluster, route)
+    block: Block | None = known[route]
+    return block

@@ -1,0 +1,256 @@
+"""Plans starts for the first waiting jobs, and finds the jobs that delay none of them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ctld.model.holdings import FOREVER
+from ctld.model.jobs import NO_LIMIT
+from ctld.model.layout import CPU, Ints, Mask
+from ctld.model.queue import JOINED, Demand, Rows
+from ctld.policy import calendar
+from ctld.policy.admission import Admission, Start
+from ctld.policy.catalog import Catalog
+from ctld.policy.main_pass import MAX_STARTS
+from ctld.policy.need import Need, Reach
+from ctld.policy.placement import Shares, place
+from ctld.policy.sieve import Candidate, Sieve, candidate_at, shortest_limit_s
+from ctld.policy.slices import Sliced
+from ctld.policy.timeline import Timeline
+
+MAX_PLANS_FOR_AN_ARRAY = 20
+_DEMANDS_PER_FAILURE = 200
+
+
+class Plan(NamedTuple):
+    at: int  # FOREVER if it waits for a job that has no time limit.
+    candidate: Candidate
+    shares: Shares
+
+
+def backfill(catalog: Catalog, order: Ints, now: float) -> Sliced["BackfillPass"]:
+    work = BackfillPass(catalog, now)
+    yield from work.run(order)
+    work.try_other_candidates()
+    return work
+
+
+class BackfillPass:
+    def __init__(self, catalog: Catalog, now: float) -> None:
+        self.catalog = catalog
+        self.cluster = cluster = catalog.cluster
+        self.admission = Admission(cluster, now)
+        self.timeline = Timeline(cluster, now)
+        self.starts: list[tuple[int, Start]] = []  # Each with its row.
+        self.plans: list[Plan] = []
+        self.unkept: Mask = cluster.up.copy()
+        self._sieve = Sieve(catalog)
+        self._sieve.wanted = self._may_get_plans
+        self._started: dict[int, int] = {}
+        self._planned: dict[int, list[Plan]] = {}
+        self._depth_left = dict.fromkeys(cluster.layout.partitions, cluster.config.reserve_depth)
+        self._unplannable_routes: Mask = np.zeros(len(catalog.queue.routes.values), bool)
+        self._unplannable_demands: Mask = np.zeros(len(catalog.queue.demands.values), bool)
+        self._failures: dict[Reach, int] = {}
+
+    def run(self, order: Ints, forecasting: bool = False) -> Sliced[None]:
+        """It stops once nothing more can start now, unless every plan is wanted."""
+        yield from self.catalog.catch_up()
+        for candidate in self._sieve.walk(order):
+            if candidate is None:
+                yield
+                continue
+            started = len(self.starts)
+            yield from self._consider(candidate)
+            if not forecasting and len(self.starts) > started:
+                idle = self.timeline.free[0, CPU][self.cluster.up].max() > 0
+                if not idle or len(self.starts) >= MAX_STARTS:
+                    return
+
+    def is_at_depth(self) -> bool:
+        """Whether no partition with a plan has room for another."""
+        return not any(self._depth_left[plan.candidate.route.partition] for plan in self.plans)
+
+    def try_other_candidates(self) -> None:
+        """A job's own planned start must not keep it from starting now by another route."""
+        queue = self.catalog.queue
+        for job_id, (plan, *more) in list(self._planned.items()):
+            if more or len(rows := queue.rows_of(job_id)) == 1 or plan.candidate.times > 1:
+                continue
+            booking = plan.at, plan.candidate.limit_s, plan.shares, plan.candidate.route.partition
+            self.timeline.book(*booking, sign=-1)
+            others = [candidate_at(self.catalog, row) for row in rows if row != plan.candidate.row]
+            joined = [each for each in others if queue.rows["standing"][each.row] == JOINED]
+            if any(not self._block(each) and self._start(each) for each in joined):
+                self.plans.remove(plan)
+                del self._planned[job_id]
+            else:
+                self.timeline.book(*booking)
+
+    def _block(self, candidate: Candidate) -> bool:
+        block = self.admission.block(
+            candidate.route, candidate.ask, candidate.need, candidate.limit_s
+        )
+        if block:
+            self._sieve.block(candidate, block)
+        return block is not None
+
+    def _consider(self, candidate: Candidate) -> Sliced[None]:
+        job_id = candidate.job_id
+        planned = self._planned.get(job_id, [])
+        while self._started.get(job_id, 0) + len(planned) < candidate.times:
+            if len(self.starts) >= MAX_STARTS or self._block(candidate):
+                return
+            if planned or not self._start(candidate):
+                if not self._plan(candidate):
+                    self._learn(candidate)
+                    return
+                planned = self._planned[job_id]
+                if len(planned) == MAX_PLANS_FOR_AN_ARRAY:
+                    return
+            yield
+
+    def _start(self, candidate: Candidate) -> bool:
+        row, job_id, route, ask, need, limit_s = candidate[:6]
+        limit_s = self.admission.limit_s(route, ask, need, limit_s)
+        limits = [limit_s]
+        if (shortest_s := shortest_limit_s(ask, limit_s)) < limit_s:
+            limits += [gap for gap in reversed(self.gaps_s()) if shortest_s <= gap < limit_s]
+        for limit_s in limits:
+            if shares := self.fit(candidate, 0, limit_s):
+                self.timeline.book(self.timeline.now, limit_s, shares, route.partition)
+                self.admission.room.take(route, self.admission.tres(route, ask, shares), limit_s)
+                self._started[job_id] = self._started.get(job_id, 0) + 1
+                self.starts.append((row, Start(job_id, route, ask, shares, limit_s)))
+                return True
+        return False
+
+    def gaps_s(self) -> list[int]:
+        """The time limits beyond each of which less is open to a job that starts now."""
+        now = self.admission.now
+        reserved = [
+            int(start - now)
+            for each in self.cluster.reservations.values()
+            for start, _ in calendar.turns(each, now)
+            if start > now
+        ]
+        return sorted({*self.timeline.gaps_s(), *reserved})
+
+    def fit(self, candidate: Candidate, slot: int, limit_s: int) -> Shares | None:
+        """Where it could run from this slot without delaying any plan or passing any limit."""
+        route, timeline, room = candidate.route, self.timeline, self.admission.room
+        start = timeline.times[slot]
+        nodes = self.cluster.up
+        if self.cluster.reservations:
+            moment = max(start, self.admission.now)
+            if limit_s > calendar.longest_run_s(self.cluster, route, moment):
+                return None
+            nodes = calendar.open_nodes(self.cluster, route, moment, limit_s)
+        if slot == 0 and limit_s == NO_LIMIT:
+            nodes = nodes & self.unkept
+        until = FOREVER + 1 if slot else timeline.end_of(start, limit_s)
+        low = timeline.low(slot, limit_s)
+        shares = place(
+            self.cluster.layout,
+            candidate.need,
+            low,
+            nodes & (low[CPU] > 0),
+            room.most_nodes(route, until),
+        )
+        if shares and room.block(
+            route, self.admission.tres(route, candidate.ask, shares), limit_s, until
+        ):
+            return None
+        return shares
+
+    def earliest(self, candidate: Candidate) -> Plan | None:
+        route, ask, need = candidate.route, candidate.ask, candidate.need
+        limit_s = self.admission.limit_s(route, ask, need, candidate.limit_s)
+        nodes = need.reach.nodes[self.cluster.up[need.reach.nodes]]
+        for slot in self.timeline.promising_slots(nodes, dict(need.least)["cpu"], limit_s, 1):
+            if shares := self.fit(candidate, slot, limit_s):
+                return Plan(self.timeline.times[slot], candidate._replace(limit_s=limit_s), shares)
+        return None
+
+    def _plan(self, candidate: Candidate) -> bool:
+        route, need, admission = candidate.route, candidate.need, self.admission
+        if not admission.could_run_on(need, self.cluster.up):
+            self._unplannable_demands[candidate.demand_number] = True
+            self._sieve.limit_time(candidate.demand_number, 0)
+            return False
+        if not route.reservation:
+            nodes = admission.open_nodes(route, candidate.limit_s)
+            if nodes is self.cluster.up or admission.could_run_on(need, nodes):
+                self.unkept[need.reach.nodes[nodes[need.reach.nodes]]] = False
+        if self._unplannable_routes[candidate.route_number]:
+            return False
+        # A full reservation keeps nothing, and planned starts count against limits.
+        shortest_s = shortest_limit_s(candidate.ask, candidate.limit_s)
+        block = admission.room.block(route, need.least, shortest_s, FOREVER + 1)
+        if block or route.reservation or not self._depth_left[route.partition]:
+            self._unplannable_routes[candidate.route_number] = True
+            return False
+        self._depth_left[route.partition] -= 1
+        if plan := self.earliest(candidate):
+            limit_s = plan.candidate.limit_s
+            self.timeline.book(plan.at, limit_s, plan.shares, route.partition)
+            admission.room.plan(
+                route, admission.tres(route, candidate.ask, plan.shares), limit_s, plan.at
+            )
+            self.plans.append(plan)
+            self._planned.setdefault(candidate.job_id, []).append(plan)
+        return plan is not None
+
+    def _may_get_plans(self, rows: Rows) -> Mask:
+        open_partitions = [name for name, left in self._depth_left.items() if left]
+        if not open_partitions:
+            return np.zeros(len(rows), bool)
+        numbers = {name: at for at, name in enumerate(self._depth_left)}
+        partition = self.catalog.column(
+            "partition", lambda demand, _: numbers.get(demand.partition, -1)
+        )
+        has_depth = np.array([*self._depth_left.values(), 0]) > 0
+        wanted: Mask = has_depth[partition[rows["demand"]].astype(np.int64)]
+        return (
+            wanted
+            & ~self._unplannable_routes[rows["route"]]
+            & ~self._unplannable_demands[rows["demand"]]
+        )
+
+    def _learn(self, candidate: Candidate) -> None:
+        """Bound the time limit with which any job that uses these nodes could start now."""
+        reach, catalog = candidate.need.reach, self.catalog
+        if not self.cluster.bounds(candidate.route).caps:
+            shortest_s = shortest_limit_s(candidate.ask, candidate.limit_s)
+            self._sieve.limit_time(candidate.demand_number, shortest_s - 1)
+        failures = self._failures[reach] = self._failures.get(reach, 0) - 1
+        if failures >= 0:
+            return
+        demands = np.array(catalog.demands_of_reach[reach])
+        self._failures[reach] = len(demands) // _DEMANDS_PER_FAILURE
+        nodes = reach.nodes[(self.cluster.up & (self.timeline.free[0, CPU] > 0))[reach.nodes]]
+        longest_s = np.zeros(len(demands), np.int64)
+        if len(nodes):
+            gaps_s = self.timeline.gaps_s()
+            lows = self.timeline.lows_by_gap(nodes)
+            lows = lows * (lows[:, CPU : CPU + 1] > 0)
+            # Availability only falls as the time limit grows, so each bound is one binary search.
+            fitting = np.searchsorted(
+                -lows[:, CPU].sum(axis=1), -catalog.least("cpu")[demands], "right"
+            )
+            for column, most in enumerate(lows.max(axis=2).T):
+                wanted = catalog.column(("on a node", column), _on_a_node(column))[demands]
+                np.minimum(fitting, np.searchsorted(-most, -wanted, "right"), out=fitting)
+            longest_s = np.array([0, *gaps_s])[fitting]
+        self._sieve.limit_time(demands, longest_s)
+
+
+def _on_a_node(column: int) -> Callable[[Demand, Need], float]:
+    """The least of a resource that the busiest node of the job must have."""
+
+    def amount(demand: Demand, need: Need) -> float:
+        tasks = max(need.sizing.fewest_tasks, -(-need.shape.tasks // need.max_nodes))
+        return next((rate.amount(tasks) for rate in need.sizing.rates if rate.column == column), 0)
+
+    return amount

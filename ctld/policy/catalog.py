@@ -1,0 +1,91 @@
+"""The needs of a queue's demands, with the columns that let a pass judge many rows at once."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ctld.model.cluster import Cluster
+from ctld.model.jobs import UNSET, Shape
+from ctld.model.layout import Floats, Ints
+from ctld.model.queue import GONE, Demand, Numbering, Queue
+from ctld.policy.need import Need, Reach, need_of
+from ctld.policy.sizing import memory_asked, names_memory
+from ctld.policy.slices import Sliced
+
+_NEEDS_IN_A_SLICE = 100
+
+
+class Catalog:
+    def __init__(self, cluster: Cluster, queue: Queue | None = None) -> None:
+        self.cluster = cluster
+        self.queue = queue or cluster.queue
+        self._made_under = (-1, -1)
+        self._forget()
+
+    def _forget(self) -> None:
+        self.needs: list[Need] = []  # By demand.
+        self.reaches: Numbering[Reach] = Numbering()
+        self.demands_of_reach: dict[Reach, list[int]] = {}
+        self._columns: dict[object, Floats] = {}
+        self._reach_numbers: list[int] = []
+        self.reach_column: Ints = np.zeros(0, np.int64)
+
+    def need(self, shape: Shape, partition: str, reservation: str = "") -> Need:
+        reserved = None
+        if reservation:
+            found = self.cluster.reservations.get(reservation)
+            reserved = found.nodes if found else ""
+        return need_of(self.cluster.layout, shape, partition, reserved)
+
+    def with_defaults(self, shape: Shape, partition: str) -> Shape:
+        """The shape with the memory that it gets if it names none."""
+        layout = self.cluster.layout
+        if partition not in layout.partitions or names_memory(shape):
+            return shape
+        per_node, per_cpu = memory_asked(layout, shape, layout.partitions[partition])
+        return shape._replace(mem_per_node=per_node or UNSET, mem_per_cpu=per_cpu or UNSET)
+
+    def catch_up(self) -> Sliced[None]:
+        """Cover every demand of the queue. The columns are valid only after this."""
+        if self._made_under != (version := (self.cluster.rules_version, self.queue.epoch)):
+            self._made_under = version
+            self._forget()
+        demands = self.queue.demands.values
+        for number in range(len(self.needs), len(demands)):
+            need = self._need_of_demand(number)
+            self.needs.append(need)
+            self._reach_numbers.append(self.reaches.number(need.reach))
+            self.demands_of_reach.setdefault(need.reach, []).append(number)
+            if len(self.needs) % _NEEDS_IN_A_SLICE == 0:
+                yield
+        if (known := len(self.reach_column)) < len(demands):
+            self.reach_column = np.append(self.reach_column, self._reach_numbers[known:])
+
+    def _need_of_demand(self, number: int) -> Need:
+        ask, partition, reservation = self.queue.demands.values[number]
+        try:
+            return self.need(ask.shape, partition, reservation)
+        except Exception:
+            # The supervisor holds the job named here. Its demand stays behind, and must not go on
+            # crashing the actor.
+            rows = self.queue.rows
+            job_id = int(
+                rows["job"][(rows["demand"] == number) & (rows["standing"] != GONE)].max(initial=0)
+            )
+            if job_id:
+                raise
+            return self.need(Shape(), partition)
+
+    def column(self, key: object, value: Callable[[Demand, Need], float]) -> Floats:
+        """A number for each demand, kept under `key` until the rules change."""
+        column = self._columns.get(key, _EMPTY)
+        if len(column) < len(self.needs):
+            new = map(value, self.queue.demands.values[len(column) :], self.needs[len(column) :])
+            column = self._columns[key] = np.concatenate([column, list(new)])
+        return column
+
+    def least(self, tres: str) -> Floats:
+        return self.column(tres, lambda _, need: dict(need.least).get(tres, 0))
+
+
+_EMPTY: Floats = np.zeros(0)

@@ -1,0 +1,221 @@
+"""The priority factors. Each gives its weighted term for many candidates at once."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from ctld.model.config import PrioritySettings
+from ctld.model.jobs import NO_LIMIT, Route
+from ctld.model.layout import CPU, MEMORY, Floats
+from ctld.model.queue import Demand, Rows
+from ctld.policy import constraint, prediction
+from ctld.policy.catalog import Catalog
+from ctld.policy.fair_share import Key, key_of
+from ctld.policy.need import Need
+from ctld.policy.tres import partition_totals
+from protocol.codec import record
+
+MAX_PRIORITY = 2**32 - 1
+BASIC_PRIORITY = 4294901759  # Where Slurm's first-come priorities begin.
+
+
+@record
+class Basis:
+    """What changes with time, fixed at one moment so that all priorities are comparable."""
+
+    as_of: float
+    fair_share: dict[Key, float]
+    predicted_run_s: dict[str, float]  # By user.
+
+
+class Scoring:
+    """What the factors read: one queue, under one basis."""
+
+    def __init__(self, catalog: Catalog, basis: Basis) -> None:
+        self.catalog = catalog
+        self.basis = basis
+        self.cluster = catalog.cluster
+        self.settings = self.cluster.config.priority
+        self.factors = _in_use(self.settings)
+        self._route_columns: dict[str, Floats] = {}
+
+    def by_route(self, rows: Rows, name: str, value: Callable[[Route], float]) -> Floats:
+        routes = self.catalog.queue.routes.values
+        column = self._route_columns.get(name, np.zeros(0))
+        if len(column) < len(routes):
+            column = np.concatenate([column, list(map(value, routes[len(column) :]))])
+            self._route_columns[name] = column
+        return column[rows["route"]]
+
+    def by_demand(self, rows: Rows, name: str, value: Callable[[Demand, Need], float]) -> Floats:
+        return self.catalog.column(("factor", name), value)[rows["demand"]]
+
+    def scale(self, flag: str, values: Iterable[int]) -> int:
+        """What a kind of priority is divided by: the largest of its kind."""
+        raw = flag in self.settings.flags or "NO_NORMAL_ALL" in self.settings.flags
+        return 1 if raw else max(values, default=0) or 1
+
+    def terms(self, rows: Rows) -> dict[str, Floats]:
+        return {factor.name: factor.term(self, rows) for factor in self.factors}
+
+    def priorities(self, rows: Rows) -> Floats:
+        start = 0 if self.settings.multifactor else BASIC_PRIORITY
+        total = start - self.by_demand(rows, "nice", lambda demand, _: demand.ask.nice)
+        for factor in self.factors:
+            total += factor.term(self, rows)
+        total = np.minimum(np.maximum(np.floor(total + 1e-6), 1), MAX_PRIORITY)
+        fixed = self.by_demand(rows, "fixed", lambda demand, _: demand.ask.priority)
+        return np.where(fixed > 0, fixed, total)
+
+
+def _waited_s(scoring: Scoring, rows: Rows) -> Floats:
+    waited_s: Floats = np.maximum(scoring.basis.as_of - rows["accrues_at"].astype(float), 0)
+    return waited_s
+
+
+def _age(scoring: Scoring, rows: Rows) -> Floats:
+    settings = scoring.settings
+    return settings.weight_age * np.minimum(_waited_s(scoring, rows) / (settings.max_age_s or 1), 1)
+
+
+def _association(scoring: Scoring, rows: Rows) -> Floats:
+    accounts = scoring.cluster.accounts
+
+    def own(route: Route) -> float:
+        lineage = accounts.lineage(route.user, route.account, route.partition)
+        return next((each.priority for each in lineage if each.priority is not None), 0)
+
+    scale = scoring.scale(
+        "NO_NORMAL_ASSOC", (a.priority or 0 for a in accounts.associations.values())
+    )
+    return scoring.settings.weight_assoc / scale * scoring.by_route(rows, "assoc", own)
+
+
+def _fair_share(scoring: Scoring, rows: Rows) -> Floats:
+    def own(route: Route) -> float:
+        return scoring.basis.fair_share.get(key_of(scoring.cluster.accounts, route), 1.0)
+
+    return scoring.settings.weight_fair_share * scoring.by_route(rows, "fairshare", own)
+
+
+def _job_size(scoring: Scoring, rows: Rows) -> Floats:
+    layout, settings = scoring.cluster.layout, scoring.settings
+    nodes = np.maximum(scoring.catalog.least("node")[rows["demand"]], 1)
+    cpu_share = scoring.catalog.least("cpu")[rows["demand"]] / max(1, layout.capacity[CPU].sum())
+    if "SMALL_RELATIVE_TO_TIME" in settings.flags:
+        size = np.minimum(cpu_share / np.maximum(rows["limit_s"] / 60, 1), 1)
+        size = 1 - size if settings.favor_small else size
+    else:
+        count = max(1, len(layout.names))
+        size = (nodes / count + cpu_share) / 2
+        size = 1 - size if settings.favor_small else size
+    term: Floats = settings.weight_job_size * size
+    return term
+
+
+def _partition(scoring: Scoring, rows: Rows) -> Floats:
+    factors = {each.name: each.job_factor for each in scoring.cluster.config.partitions}
+    own = scoring.by_route(rows, "partition", lambda route: factors.get(route.partition, 0))
+    return (
+        scoring.settings.weight_partition * own / scoring.scale("NO_NORMAL_PART", factors.values())
+    )
+
+
+def _qos(scoring: Scoring, rows: Rows) -> Floats:
+    priorities = {name: qos.priority for name, qos in scoring.cluster.accounts.qos.items()}
+    own = scoring.by_route(rows, "qos", lambda route: priorities.get(route.qos, 0))
+    return scoring.settings.weight_qos * own / scoring.scale("NO_NORMAL_QOS", priorities.values())
+
+
+def tres_terms(scoring: Scoring, need: Need) -> dict[str, float]:
+    if need.impossible:
+        return {}
+    asked, totals = dict(need.least), partition_totals(scoring.cluster.layout, need.partition.name)
+    return {
+        name: weight * asked.get(name, 0) / scoring.scale("NO_NORMAL_TRES", [totals.get(name, 0)])
+        for name, weight in scoring.settings.weight_tres
+    }
+
+
+def _tres(scoring: Scoring, rows: Rows) -> Floats:
+    return scoring.by_demand(rows, "tres", lambda _, need: sum(tres_terms(scoring, need).values()))
+
+
+def _features(scoring: Scoring, rows: Rows) -> Floats:
+    def own(demand: Demand, need: Need) -> float:
+        asked = constraint.parse(need.shape.constraint)
+        # A preference stands in for the constraint, so the job could run on either.
+        ways = [asked, constraint.parse(need.shape.prefer)] if need.shape.prefer else [asked]
+        weights = scoring.settings.weight_features
+        return sum(weight for name, weight in weights if all(way.needs(name) for way in ways))
+
+    return scoring.by_demand(rows, "features", own)
+
+
+def _memory_per_cpu(scoring: Scoring, rows: Rows) -> Floats:
+    layout = scoring.cluster.layout
+    richest: dict[str, float] = {}
+
+    def own(demand: Demand, need: Need) -> float:
+        if need.impossible:
+            return 0
+        if demand.partition not in richest:
+            nodes = layout.capacity[:, layout.members[demand.partition]]
+            richest[demand.partition] = (nodes[MEMORY] / nodes[CPU]).max()
+        asked = dict(need.least)
+        return min(1.0, asked.get("mem", 0) / asked["cpu"] / (richest[demand.partition] or 1))
+
+    return scoring.settings.weight_mem_per_cpu * scoring.by_demand(rows, "mem_per_cpu", own)
+
+
+def _scarcity(scoring: Scoring, rows: Rows) -> Floats:
+    def own(demand: Demand, need: Need) -> float:
+        if need.impossible:
+            return 0
+        unpinned = need.shape._replace(nodelist="", exclude="")
+        serving = len(scoring.catalog.need(unpinned, demand.partition).reach.nodes)
+        return 1 - serving / partition_totals(scoring.cluster.layout, demand.partition)["node"]
+
+    return scoring.settings.weight_scarcity * scoring.by_demand(rows, "scarcity", own)
+
+
+def _small_job(scoring: Scoring, rows: Rows) -> Floats:
+    predicted = scoring.basis.predicted_run_s
+    predicted_s = scoring.by_route(rows, "run", lambda route: predicted.get(route.user, np.inf))
+    cpus = scoring.catalog.least("cpu")[rows["demand"]]
+    return scoring.settings.weight_small_job * prediction.smallness(
+        cpus, predicted_s, rows["limit_s"]
+    )
+
+
+def _overdue(scoring: Scoring, rows: Rows) -> Floats:
+    """Lifts a job to the highest priority, where the oldest goes first."""
+    return (_waited_s(scoring, rows) > scoring.settings.max_overtaken_s) * float(MAX_PRIORITY)
+
+
+class Factor(NamedTuple):
+    name: str
+    in_use: Callable[[PrioritySettings], object]
+    term: Callable[[Scoring, Rows], Floats]
+    drifts: bool = False  # It changes with time or usage, and so needs a fresh basis.
+
+
+FACTORS = (
+    Factor("age", lambda s: s.weight_age, _age, drifts=True),
+    Factor("assoc", lambda s: s.weight_assoc, _association),
+    Factor("fairshare", lambda s: s.weight_fair_share, _fair_share, drifts=True),
+    Factor("jobsize", lambda s: s.weight_job_size, _job_size),
+    Factor("partition", lambda s: s.weight_partition, _partition),
+    Factor("qos", lambda s: s.weight_qos, _qos),
+    Factor("tres", lambda s: s.weight_tres, _tres),
+    Factor("features", lambda s: s.weight_features, _features),
+    Factor("mem_per_cpu", lambda s: s.weight_mem_per_cpu, _memory_per_cpu),
+    Factor("scarcity", lambda s: s.weight_scarcity, _scarcity),
+    Factor("small_job", lambda s: s.weight_small_job, _small_job, drifts=True),
+    Factor("overdue", lambda s: s.max_overtaken_s != NO_LIMIT, _overdue, drifts=True),
+)
+
+
+def _in_use(settings: PrioritySettings) -> list[Factor]:
+    return [factor for factor in FACTORS if settings.multifactor and factor.in_use(settings)]

@@ -1,0 +1,87 @@
+"""A pending job's candidates, and when each may join the queue and gain age."""
+
+import math
+
+from ctld.model.cluster import Cluster
+from ctld.model.jobs import UNSET, Job, Route
+from ctld.model.limits import Measure, Scope
+from ctld.model.queue import Ask
+from ctld.model.state import State
+from ctld.policy.catalog import Catalog
+from ctld.policy.limits import JOBS, Block, reason_for
+from ctld.policy.routes import routes_of, time_limit_s
+
+
+def ask_of(job: Job) -> Ask:
+    terms = job.spec.terms
+    # A job that names a reservation and no time limit gets what is left of the reservation.
+    open_ended = terms.reservations and terms.limit_s == terms.min_limit_s == UNSET
+    return Ask(job.spec.shape, terms.nice, terms.priority, 1 if open_ended else terms.min_limit_s)
+
+
+def routes_and_limits(cluster: Cluster, job: Job) -> list[tuple[Route, int]]:
+    terms = job.spec.terms
+    return [(r, time_limit_s(cluster, terms, r)) for r in routes_of(cluster, terms, job.barred)]
+
+
+def has_user_limit(cluster: Cluster, route: Route) -> bool:
+    caps = cluster.bounds(route).caps
+    return any(cap.limit.measure is Measure.RUNNING and cap.limit.per == "user" for cap in caps)
+
+
+class UserRoom:
+    """Under OVER_LIMIT_LAST: what a user's limits leave beside the jobs that run or have joined."""
+
+    def __init__(self, state: State, catalog: Catalog, user: str, leave_out: int = 0) -> None:
+        self._cluster = state.cluster
+        self._catalog = catalog
+        self._joined: dict[tuple[Scope, str], int] = {}
+        for line, jobs in state.gates.lines.get(user, {}).items():
+            if line.joined:
+                self.join(line.ask, line.joined, len(jobs) - (leave_out in jobs))
+
+    def join(self, ask: Ask, routes: tuple[Route, ...], jobs: int = 1) -> None:
+        """A job runs by one route only, so it counts once in a scope that several share."""
+        claims: dict[tuple[Scope, str], int] = {}
+        for route in routes:
+            for scope in self._cluster.bounds(route).scopes:
+                for name, amount in self._wanted(ask, route).items() if scope.user else ():
+                    claims[scope, name] = max(amount, claims.get((scope, name), 0))
+        for key, amount in claims.items():
+            self._joined[key] = self._joined.get(key, 0) + amount * jobs
+
+    def block(self, ask: Ask, route: Route, joined: tuple[Route, ...] = ()) -> Block | None:
+        """`joined` are the job's own candidates that are counted already."""
+        wanted = self._wanted(ask, route)
+        for cap in self._cluster.bounds(route).caps:
+            if cap.limit.measure is not Measure.RUNNING or cap.limit.per != "user":
+                continue
+            own = [r for r in joined if cap.scope in self._cluster.bounds(r).scopes]
+            used = self._cluster.running.total(cap.scope, cap.tres)
+            used += self._joined.get((cap.scope, cap.tres), 0)
+            used -= max((self._wanted(ask, r).get(cap.tres, 0) for r in own), default=0)
+            if (amount := wanted.get(cap.tres, 0)) and used + amount > cap.value:
+                return Block(reason_for(cap), cap, used, amount)
+        return None
+
+    def _wanted(self, ask: Ask, route: Route) -> dict[str, int]:
+        need = self._catalog.need(ask.shape, route.partition, route.reservation)
+        return {JOBS: 1, **dict(need.least)}
+
+
+def may_accrue(state: State, route: Route, accruing: tuple[Route, ...] = ()) -> bool:
+    """`accruing` are the job's own candidates that are counted already."""
+    cluster = state.cluster
+    if "ACCRUE_ALWAYS" in cluster.config.priority.flags:
+        return True
+    return all(
+        state.gates.accruing.total(cap.scope, JOBS) < cap.value
+        or cap.scope in cluster.scopes(accruing)
+        for cap in cluster.bounds(route).caps
+        if cap.limit.measure is Measure.ACCRUING
+    )
+
+
+def accrual_start(cluster: Cluster, job: Job, now: float) -> int:
+    always = "ACCRUE_ALWAYS" in cluster.config.priority.flags
+    return math.floor(job.submitted_at if always else now)

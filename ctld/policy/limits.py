@@ -1,0 +1,200 @@
+"""Whether a limit stops a job, and which."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ctld.model.cluster import RUN_SECONDS, Cluster, claim
+from ctld.model.jobs import NO_LIMIT, Amounts, Route
+from ctld.model.limits import Cap, Measure, Scope
+from ctld.model.state import State
+
+JOBS, WALL = "jobs", "wall"
+
+_TRES_WORDS = {"cpu": "Cpu", "mem": "Memory", "node": "Node", "billing": "Billing"}
+# Slurm spells these reasons otherwise than their neighbours.
+_SPELLINGS = {
+    "GrpMemoryLimit": "GrpMemLimit",
+    "AssocMaxMemory": "AssocMaxMem",
+    "GrpGRESLimit": "GrpGRES",
+    "GrpBillingLimit": "GrpBilling",
+    "GrpLicenseLimit": "GrpLicense",
+    "GrpCpuMinutes": "GrpCPUMinutes",
+    "GrpCpuRunMinutes": "GrpCPURunMinutes",
+    "QOSMinCpu": "QOSMinCpuNotSatisfied",
+}
+
+
+class Block(NamedTuple):
+    """Why a candidate may not start, whatever nodes are free."""
+
+    reason: str  # Slurm's word for it.
+    cap: Cap | None = None
+    used: int = 0  # By other jobs. Like `wanted`, it is in the cap's unit.
+    wanted: int = 0
+    # Every job of this route that wants more than `room` of this is stopped too: a TRES, JOBS, or
+    # WALL for its time limit. Empty if no such rule holds.
+    scarce: str = ""
+    room: int = 0
+    cause: str = ""  # In words, where there is no cap to describe.
+
+
+def reason_for(cap: Cap) -> str:
+    of_qos = bool(cap.scope.qos)
+    word = _TRES_WORDS.get(cap.tres) or ("GRES" if cap.tres.startswith("gres/") else "License")
+    reason = (cap.limit.qos_reason if of_qos else cap.limit.association_reason).format(word)
+    for regular, slurms in _SPELLINGS.items():
+        reason = reason.replace(regular, slurms)
+    bare = word not in ("Cpu", "Node") and reason.endswith(("PerJobLimit", "PerUserLimit"))
+    return reason.removesuffix("Limit") if bare and cap.tres not in (JOBS, WALL) else reason
+
+
+def job_block(cluster: Cluster, route: Route, tres: Amounts, limit_s: int) -> Block | None:
+    """A limit that the job breaks all by itself."""
+    return _partition_block(cluster, route, tres, limit_s) or next(
+        (
+            block
+            for cap in cluster.bounds(route).caps
+            if (block := _cap_block(cap, 0, dict(tres), limit_s))
+        ),
+        None,
+    )
+
+
+def submit_block(
+    state: State, route: Route, count: int, counted: frozenset[Scope] = frozenset()
+) -> Block | None:
+    """`counted` are the scopes in which these jobs count already."""
+    for cap in state.cluster.bounds(route).caps:
+        if cap.limit.measure is Measure.SUBMITTED and cap.scope not in counted:
+            used = state.submitted.total(cap.scope, JOBS)
+            if used + count > cap.value:
+                return Block(reason_for(cap), cap, used, count)
+    return None
+
+
+def _partition_block(cluster: Cluster, route: Route, tres: Amounts, limit_s: int) -> Block | None:
+    partition = cluster.layout.partitions.get(route.partition)
+    if partition is None:
+        return None
+    if (partition.max_time_s, partition.max_nodes, partition.min_nodes) == (NO_LIMIT, NO_LIMIT, 0):
+        return None
+    qos = cluster.accounts.qos.get(route.qos)
+    waived = qos.flags if qos else ()
+    nodes = dict(tres).get("node", 1)
+    if limit_s > partition.max_time_s and "PartitionTimeLimit" not in waived:
+        return Block("PartitionTimeLimit", None, 0, limit_s, WALL, partition.max_time_s)
+    if nodes > partition.max_nodes and "PartitionMaxNodes" not in waived:
+        return Block("PartitionNodeLimit", None, 0, nodes, "node", partition.max_nodes)
+    if nodes < partition.min_nodes and "PartitionMinNodes" not in waived:
+        return Block("PartitionNodeLimit", None, 0, nodes)
+    return None
+
+
+def _cap_block(cap: Cap, used: int, tres: dict[str, int], limit_s: int) -> Block | None:
+    measure = cap.limit.measure
+    wanted = 1 if cap.tres in (JOBS, WALL) else tres.get(cap.tres, 0)
+    scarce = ""
+    match measure:
+        case Measure.SUBMITTED | Measure.ACCRUING:
+            return None
+        case Measure.JOB_MINIMUM:
+            return Block(reason_for(cap), cap, 0, wanted) if wanted < cap.value else None
+        case Measure.RUNNING | Measure.JOB:
+            wanted, scarce = limit_s if cap.tres == WALL else wanted, cap.tres
+        case Measure.JOB_PER_NODE:
+            wanted = -(-wanted // tres.get("node", 1))
+        case Measure.USED_MINUTES if cap.tres == WALL:
+            wanted = limit_s
+        case _:
+            wanted = -(-wanted * limit_s // 60)
+    if not wanted or used + wanted <= cap.value:
+        return None
+    room = max(0, cap.value - used)
+    if not room and cap.tres in ("cpu", WALL):
+        scarce = JOBS
+    return Block(reason_for(cap), cap, used, wanted, scarce, room)
+
+
+class Room:
+    """What the limits leave, as a pass adds starts to those that the cluster has."""
+
+    def __init__(self, cluster: Cluster, now: float) -> None:
+        self._cluster = cluster
+        self._now = now
+        self._taken: dict[Scope | None, dict[str, int]] = {}
+        self._planned: dict[Scope | None, list[tuple[int, dict[str, int]]]] = {}
+        self._consumed: dict[tuple[Scope, str], float] = {}
+
+    def block(self, route: Route, tres: Amounts, limit_s: int, until: int = 0) -> Block | None:
+        """Planned starts before `until` count as well."""
+        if block := _partition_block(self._cluster, route, tres, limit_s):
+            return block
+        counts = dict(tres)
+        safe = "safe" in self._cluster.config.enforce
+        for cap in self._cluster.bounds(route).caps:
+            # Unless it must be safe, a job may start while any of a budget is left.
+            span_s = limit_s if safe or cap.limit.measure is not Measure.USED_MINUTES else 1
+            if block := _cap_block(cap, self._used(cap, safe, until), counts, span_s):
+                return block
+        return next(self._license_blocks(counts, until), None)
+
+    def most_nodes(self, route: Route, until: int = 0) -> int:
+        most = NO_LIMIT
+        for cap in self._cluster.bounds(route).caps:
+            if cap.tres == "node" and cap.limit.measure in (Measure.RUNNING, Measure.JOB):
+                most = min(most, cap.value - self._used(cap, False, until))
+        return most
+
+    def take(self, route: Route, tres: Amounts, limit_s: int) -> None:
+        for scope in self._scopes(route):
+            taken = self._taken.setdefault(scope, {})
+            for name, amount in claim(tres, limit_s):
+                taken[name] = taken.get(name, 0) + amount
+
+    def plan(self, route: Route, tres: Amounts, limit_s: int, at: int) -> None:
+        for scope in self._scopes(route):
+            self._planned.setdefault(scope, []).append((at, dict(claim(tres, limit_s))))
+
+    def _scopes(self, route: Route) -> list[Scope | None]:
+        """None is the whole cluster, in which licences are counted."""
+        return [*self._cluster.bounds(route).scopes, *[None] * bool(self._cluster.config.licenses)]
+
+    def _added(self, scope: Scope | None, name: str, until: int) -> int:
+        taken = self._taken.get(scope)
+        added = taken.get(name, 0) if taken else 0
+        if until and scope in self._planned:
+            added += sum(counts.get(name, 0) for at, counts in self._planned[scope] if at < until)
+        return added
+
+    def _held(self, scope: Scope, name: str, until: int) -> int:
+        return self._cluster.running.total(scope, name) + self._added(scope, name, until)
+
+    def _used(self, cap: Cap, safe: bool, until: int) -> int:
+        measure = cap.limit.measure
+        if measure is Measure.RUNNING:
+            return self._held(cap.scope, cap.tres, until)
+        if measure is Measure.RUN_MINUTES:
+            return self._held(cap.scope, RUN_SECONDS + cap.tres, until) // 60
+        if measure is not Measure.USED_MINUTES:
+            return 0
+        if cap.tres == WALL:
+            return int(self._consumed_s(cap.scope, JOBS))
+        promised_s = self._held(cap.scope, RUN_SECONDS + cap.tres, until) if safe else 0
+        return int(self._consumed_s(cap.scope, cap.tres) + promised_s) // 60
+
+    def _consumed_s(self, scope: Scope, name: str) -> float:
+        if (scope, name) not in self._consumed:
+            cluster = self._cluster
+            self._consumed[scope, name] = sum(
+                cluster.usage[route].read(name, self._now, cluster.config.priority.half_life_s)
+                for route in cluster.routes_charged_to(scope)
+            )
+        return self._consumed[scope, name]
+
+    def _license_blocks(self, counts: dict[str, int], until: int) -> Iterator[Block]:
+        for licence, owned in self._cluster.config.licenses:
+            name = f"license/{licence}"
+            used = self._cluster.licenses_used.get(name, 0) + self._added(None, name, until)
+            if name in counts and used + counts[name] > owned:
+                cause = f"{used} of the {owned} licences {licence} are taken"
+                yield Block("Licenses", None, used, counts[name], name, max(0, owned - used), cause)

@@ -1,0 +1,177 @@
+"""Chooses nodes for a job: the lightest and least capable that have room."""
+
+import numpy as np
+
+from ctld.model.holdings import share_vector
+from ctld.model.jobs import NO_LIMIT, Amounts, Share
+from ctld.model.layout import CPU, MEMORY, Ints, Layout, Mask
+from ctld.policy.need import Choice, Need
+
+Shares = tuple[Share, ...]
+
+# Most jobs fit among the first few nodes, so those are tried before all are weighed.
+_FIRST_LOOK = 48
+
+
+def place(
+    layout: Layout, need: Need, free: Ints, usable: Mask, most_nodes: int = NO_LIMIT
+) -> Shares | None:
+    """`free` is by resource and node."""
+    most_nodes = min(most_nodes, need.max_nodes)
+    for choice in need.choices:
+        nodes = choice.reach.nodes[usable[choice.reach.nodes]]
+        if not choice.min_nodes <= min(len(nodes), most_nodes):
+            continue
+        if most_nodes == 1 and not (need.required or choice.quotas):
+            picked = _pick_one(layout, need, free, nodes)
+        else:
+            picked = _pick(layout, need, choice, free, nodes, most_nodes)
+        if picked:
+            return _shares(layout, need, free, picked)
+    return None
+
+
+def take(layout: Layout, free: Ints, shares: Shares, partition: str, sign: int = 1) -> None:
+    """Subtract shares from a table of free resources, or with a `sign` of -1 add them."""
+    for share in shares:
+        node = layout.index[share.node]
+        for column, amount in enumerate(share_vector(layout, share, partition)):
+            if amount:
+                free[column, node] -= sign * amount
+
+
+def fits(layout: Layout, free: Ints, shares: Shares, partition: str) -> bool:
+    return all(
+        free.item(column, layout.index[share.node]) >= amount
+        for share in shares
+        for column, amount in enumerate(share_vector(layout, share, partition))
+        if amount
+    )
+
+
+def _pick_one(layout: Layout, need: Need, free: Ints, nodes: Ints) -> dict[int, int]:
+    tasks = need.shape.tasks or need.sizing.fewest_tasks
+    for some in (nodes[:_FIRST_LOOK], nodes[_FIRST_LOOK:]):
+        if len(some):
+            enough = need.sizing.task_room(free, layout.capacity, some) >= tasks
+            if enough[first := enough.argmax()]:
+                return {some.item(first): tasks}
+    return {}
+
+
+def _pick(
+    layout: Layout, need: Need, choice: Choice, free: Ints, nodes: Ints, most_nodes: int
+) -> dict[int, int]:
+    """The nodes to use, each with its room for tasks. Empty if they do not suffice."""
+    room = need.sizing.task_room(free, layout.capacity, nodes)
+    nodes, room = nodes[room > 0], room[room > 0]
+    if len(nodes) < choice.min_nodes or room.sum() < need.shape.tasks:
+        return {}
+    fixed = _fixed(layout, need, choice, nodes)
+    if fixed is None or len(fixed) > most_nodes:
+        return {}
+    # A range of node counts gets as many as can be had.
+    ranged = need.shape.max_nodes > need.shape.min_nodes > 0
+    count = max(min(len(nodes), most_nodes) if ranged else choice.min_nodes, len(fixed))
+    order = np.arange(len(nodes))
+    if fixed:
+        order = np.concatenate([fixed, np.delete(order, fixed)])
+    enough = int(room[order].cumsum().searchsorted(need.shape.tasks)) + 1
+    if enough > count:
+        order = _fewest(layout, need, nodes, room, order, len(fixed), enough, most_nodes)
+        enough = int(room[order].cumsum().searchsorted(need.shape.tasks)) + 1
+    if enough > most_nodes:
+        return {}
+    chosen = order[: max(count, enough)]
+    return dict(zip(nodes[chosen].tolist(), room[chosen].tolist(), strict=True))
+
+
+def _fewest(
+    layout: Layout,
+    need: Need,
+    nodes: Ints,
+    room: Ints,
+    order: Ints,
+    fixed: int,
+    enough: int,
+    most_nodes: int,
+) -> Ints:
+    """Put the roomiest first, reaching for scarcer nodes only as far as the node count forces."""
+    head, rest = order[:fixed], order[fixed:]
+    tiers = layout.tier[nodes[rest]]
+    for tier in np.unique(tiers[tiers >= tiers[max(0, enough - fixed - 1) :][:1]]).tolist():
+        within = rest[tiers <= tier]
+        order = np.concatenate([head, within[np.argsort(-room[within], kind="stable")]])
+        if room[order[:most_nodes]].sum() >= need.shape.tasks:
+            break
+    return order
+
+
+def _fixed(layout: Layout, need: Need, choice: Choice, nodes: Ints) -> list[int] | None:
+    """Where in `nodes` are those that -w and the counts of features call for."""
+    if not (need.required or choice.quotas):
+        return []
+    fixed: list[int] = np.flatnonzero(np.isin(nodes, need.required)).tolist()
+    if len(fixed) < len(need.required):
+        return None
+    counted: set[int] = set()
+    offers = [(np.flatnonzero(kinds[layout.kind[nodes]]).tolist(), n) for kinds, n in choice.quotas]
+    for offered, count in sorted(offers, key=lambda offer: len(offer[0])):
+        chosen = set(fixed)
+        taken = sorted(set(offered) - counted, key=lambda at: (at not in chosen, at))[:count]
+        if len(taken) < count:
+            return None
+        fixed += [at for at in taken if at not in chosen]
+        if choice.disjoint:
+            counted.update(taken)
+    return fixed
+
+
+def _shares(layout: Layout, need: Need, free: Ints, picked: dict[int, int]) -> Shares:
+    """Tasks fill one node before the next, and every node gets at least one."""
+    nodes = sorted(picked, key=lambda node: layout.position[layout.names[node]])
+    left = need.shape.tasks or len(nodes) * need.sizing.fewest_tasks
+    shares = []
+    for at, node in enumerate(nodes):
+        tasks = min(picked[node], left - (len(nodes) - at - 1))
+        left -= tasks
+        gres = _gres(layout, need, free, node, tasks, at, len(nodes))
+        shares.append(
+            Share(
+                layout.names[node], tasks, *_cpus_and_memory(layout, need, free, node, tasks), gres
+            )
+        )
+    return tuple(shares)
+
+
+def _cpus_and_memory(
+    layout: Layout, need: Need, free: Ints, node: int, tasks: int
+) -> tuple[int, int]:
+    sizing = need.sizing
+    cpus, memory_mb = sizing.rates[CPU].amount(tasks), sizing.rates[MEMORY].amount(tasks)
+    if CPU in sizing.whole:
+        cpus = layout.capacity.item(CPU, node)
+        memory_mb = max(memory_mb, min(cpus * sizing.memory_per_cpu, free.item(MEMORY, node)))
+    if MEMORY in sizing.whole:
+        memory_mb = layout.capacity.item(MEMORY, node)
+    return cpus, memory_mb
+
+
+def _gres(
+    layout: Layout, need: Need, free: Ints, node: int, tasks: int, at: int, node_count: int
+) -> Amounts:
+    """What was asked for with no type is served from the node's types, in their order."""
+    shape = need.shape
+    if not (need.gres_per_node or shape.gres_per_task):
+        return ()
+    asked = [*shape.gres_per_node, *((name, n * tasks) for name, n in shape.gres_per_task)]
+    asked += [(name, (n + node_count - 1 - at) // node_count) for name, n in shape.gres_per_job]
+    offered = [name for name, _ in layout.groups[layout.names[node]].gres]
+    given: dict[str, int] = {}
+    for name, count in sorted(asked, key=lambda item: ":" not in item[0]):
+        for typed in offered:
+            if ":" not in name and typed.startswith(name + ":"):
+                some = min(count, free.item(layout.column[typed], node) - given.get(typed, 0))
+                given[typed], count = given.get(typed, 0) + some, count - some
+        given[name] = given.get(name, 0) + count
+    return tuple(sorted(item for item in given.items() if item[1]))

@@ -1,0 +1,48 @@
+"""A cluster's queue with its ranks: what both schedulers, and the queries, work from."""
+
+import numpy as np
+
+from ctld.model.cluster import Cluster
+from ctld.model.queue import JOINED
+from ctld.policy.admission import Start
+from ctld.policy.catalog import Catalog
+from ctld.policy.ranking import Order, Ranker, Ranks, priority_at
+from ctld.policy.slices import Sliced
+
+
+class RankedQueue:
+    def __init__(self, cluster: Cluster, patience: float = 1) -> None:
+        self.cluster = cluster
+        self.catalog = Catalog(cluster)
+        self.ranker = Ranker(self.catalog, patience)
+        self.order = Order()
+
+    def take(self, ranks: Ranks) -> None:
+        """Ranks from the priority actor. The cluster must have all the rows that they cover."""
+        self.ranker.adopt(ranks)
+        self.order.take(ranks, self.cluster.queue.rows, self.cluster.queue.live_rows)
+
+    def rank(self, now: float) -> Sliced[None]:
+        """For a holder that has no priority actor to wait for."""
+        ranks = yield from self.ranker.rank(now)
+        self.order.take(ranks, self.cluster.queue.rows, self.cluster.queue.live_rows)
+
+    def highest_level_from(self, first_row: int) -> float:
+        """Of the candidates that still wait among the rows from this one on."""
+        waiting = np.flatnonzero(self.cluster.queue.rows["standing"][first_row:] == JOINED)
+        return float(self.order.levels(first_row + waiting).max(initial=0.0))
+
+    def with_priorities(self, starts: list[tuple[int, Start]]) -> tuple[Start, ...]:
+        """Each start with the priority that its row won by, and the factors of that."""
+        terms = {}
+        if starts and self.ranker.scoring.factors:
+            rows = self.cluster.queue.rows.take([row for row, _ in starts])
+            scored = self.ranker.scoring.terms(rows).items()
+            terms = {name: np.floor(term + 1e-6).astype(np.int64).tolist() for name, term in scored}
+        return tuple(
+            start._replace(
+                priority=priority_at(self.order.level(row)),
+                factors=tuple([(name, term[at]) for name, term in terms.items() if term[at]]),
+            )
+            for at, (row, start) in enumerate(starts)
+        )

@@ -1,0 +1,176 @@
+"""Puts the queue in order. New rows are merged in; all are ranked again when the basis is stale."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ctld.model.cluster import Cluster
+from ctld.model.jobs import Route
+from ctld.model.layout import Floats, Ints
+from ctld.model.queue import JOINED, Rows
+from ctld.policy import prediction
+from ctld.policy.catalog import Catalog
+from ctld.policy.factors import Basis, Scoring
+from ctld.policy.fair_share import fair_shares
+from ctld.policy.preemption import may_preempt_any
+from ctld.policy.slices import Sliced
+from protocol.codec import record
+
+# A basis is kept some fifty times as long as ranking anew would take. So a small queue is always
+# ranked afresh, and a million jobs every twenty seconds or so.
+_FRESH_S_PER_ROW = 10e-6
+_FRESH_S_PER_ROUTE = 500e-6
+_ROWS_IN_A_SLICE = 50_000
+_PRIORITY_SPAN = 2**32
+
+
+@record
+class Ranks:
+    """Levels for the rows from `first_row` on. With a basis, they replace all that went before."""
+
+    made_under: tuple[int, int]  # The versions of the rules and of the queue's numbering.
+    first_row: int
+    levels: bytes
+    basis: Basis | None = None
+    order: bytes = b""
+
+
+def basis_at(cluster: Cluster, now: float) -> Basis:
+    settings = cluster.config.priority
+    shares = fair_shares(cluster, now) if settings.weight_fair_share else []
+    recent = cluster.recent_runs_s if settings.weight_small_job else {}
+    users = {route.user for route in cluster.queue.routes.values} if recent else set()
+    return Basis(
+        now,
+        {each.association.key: each.factor for each in shares},
+        {user: prediction.predicted_run_s(recent[user]) for user in users if user in recent},
+    )
+
+
+def precedence(cluster: Cluster, route: Route) -> int:
+    """What comes before priority: the right to preempt, a reservation, the partition's tier."""
+    partition = cluster.layout.partitions.get(route.partition)
+    preempts = cluster.config.preempt_type == "qos" and may_preempt_any(cluster, route)
+    return preempts << 18 | bool(route.reservation) << 17 | (partition.tier if partition else 0)
+
+
+def sort_rows(levels: Floats, rows: Rows) -> Ints:
+    """The rows that have joined, best first."""
+    joined = np.flatnonzero(rows["standing"] == JOINED)
+    return joined[np.lexsort((rows["ticket"][joined], -levels[joined]))]
+
+
+class Ranker:
+    """Works out levels: precedence and priority in one number."""
+
+    def __init__(self, catalog: Catalog, patience: float = 1) -> None:
+        self._catalog = catalog
+        self._patience = patience
+        self._made_under = (-1, -1)
+        self._ranked_rows = 0
+        self.scoring = Scoring(catalog, Basis(0.0, {}, {}))
+
+    def stale_at(self) -> float:
+        """When time and usage will have moved on enough to be worth ranking all again."""
+        if not any(factor.drifts for factor in self.scoring.factors):
+            return math.inf
+        cluster = self._catalog.cluster
+        routes = len(cluster.usage) + len(cluster.accounts.associations)
+        fresh_s = cluster.queue.size * _FRESH_S_PER_ROW + routes * _FRESH_S_PER_ROUTE
+        return self.scoring.basis.as_of + fresh_s * self._patience
+
+    def rank(self, now: float) -> Sliced[Ranks]:
+        """A full ranking comes without its order, so that the sort can run off the loop."""
+        cluster, queue = self._catalog.cluster, self._catalog.queue
+        yield from self._catalog.catch_up()
+        version = cluster.version
+        basis = None
+        if version != self._made_under or not self.scoring.basis.as_of <= now < self.stale_at():
+            basis = basis_at(cluster, now)
+            self.adopt(Ranks(version, 0, b"", basis))
+        first, self._ranked_rows = self._ranked_rows, queue.size
+        parts = []
+        for start in range(first, queue.size, _ROWS_IN_A_SLICE):
+            if parts:
+                yield
+            parts.append(
+                levels_of(self.scoring, queue.rows[start : start + _ROWS_IN_A_SLICE]).tobytes()
+            )
+        return Ranks(version, first, b"".join(parts), basis)
+
+    def start_over(self) -> None:
+        self._made_under = (-1, -1)
+
+    def adopt(self, ranks: Ranks) -> None:
+        """Carry on from ranks that another has made."""
+        if ranks.basis:
+            self._made_under = ranks.made_under
+            self.scoring = Scoring(self._catalog, ranks.basis)
+        self._ranked_rows = ranks.first_row + len(ranks.levels) // 8
+
+
+def levels_of(scoring: Scoring, rows: Rows) -> Floats:
+    classes = scoring.by_route(rows, "precedence", lambda r: precedence(scoring.cluster, r))
+    return classes * _PRIORITY_SPAN + scoring.priorities(rows)
+
+
+def priority_at(level: float) -> int:
+    return int(level) % _PRIORITY_SPAN
+
+
+class Order:
+    """The ranked queue. It may still list rows that have gone."""
+
+    def __init__(self) -> None:
+        # Complex numbers sort by their real part and then their imaginary one, so one binary
+        # search places a row by level and then by ticket.
+        self._keys: NDArray[np.complex128] = np.zeros(1024, complex)
+        self.rows: Ints = np.zeros(0, np.int64)
+
+    def level(self, row: int) -> float:
+        return -self._keys.item(row).real
+
+    def levels(self, rows: Ints) -> Floats:
+        return -self._keys.real[rows]
+
+    def take(self, ranks: Ranks, rows: Rows, live_rows: int) -> None:
+        levels = np.frombuffer(ranks.levels)
+        first, stop = ranks.first_row, ranks.first_row + len(levels)
+        if stop > len(self._keys):
+            keys, self._keys = self._keys, np.zeros(2 * stop, complex)
+            self._keys[:first] = keys[:first]
+        new = rows[first:stop]
+        self._keys.real[first:stop] = -levels
+        self._keys.imag[first:stop] = new["ticket"]
+        if ranks.basis:
+            sorted_already = np.frombuffer(ranks.order, np.int32).astype(np.int64)
+            self.rows = sorted_already if ranks.order else sort_rows(levels, new)
+            return
+        if len(self.rows) > live_rows + live_rows // 16 + 16:
+            self.rows = self.rows[rows["standing"][self.rows] == JOINED]
+        if len(levels):
+            self._merge(first + sort_rows(levels, new))
+
+    def _merge(self, new: Ints) -> None:
+        if not len(new):
+            return
+        keys = self._keys
+        if not len(self.rows) or _after(keys.item(new[0]), keys.item(self.rows[-1])):
+            self.rows = np.concatenate([self.rows, new])
+        else:
+            self.rows = np.insert(self.rows, self._places(new), new)
+
+    def _places(self, new: Ints) -> Ints:
+        """A binary search for all the new rows at once."""
+        low, high = np.zeros(len(new), np.int64), np.full(len(new), len(self.rows))
+        keys = self._keys[new]
+        for _ in range(len(self.rows).bit_length()):
+            middle = (low + high) >> 1
+            later = (keys >= self._keys[self.rows.take(middle, mode="clip")]) & (low < high)
+            low, high = np.where(later, middle + 1, low), np.where(later, high, middle)
+        return low
+
+
+def _after(key: complex, other: complex) -> bool:
+    return (key.real, key.imag) >= (other.real, other.imag)

@@ -1,0 +1,120 @@
+"""Walks the ranked queue, and passes over in bulk the rows that a pass has learnt are hopeless."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ctld.model.jobs import NO_LIMIT, Route
+from ctld.model.layout import Ints, Mask
+from ctld.model.queue import JOINED, Ask, Rows
+from ctld.policy.catalog import Catalog
+from ctld.policy.limits import JOBS, WALL, Block
+from ctld.policy.need import Need, Reach
+
+_FIRST_CHUNK = 64
+_LARGEST_CHUNK = 32_768
+_VISITS_IN_A_SLICE = 32
+# Filtering costs about as much as visiting one in this many of the rows filtered.
+_ROWS_PER_VISIT = 256
+
+
+class Candidate(NamedTuple):
+    row: int
+    job_id: int
+    route: Route
+    ask: Ask
+    need: Need
+    limit_s: int
+    times: int  # How many tasks may start, for an array.
+    route_number: int
+    demand_number: int
+
+
+def candidate_at(catalog: Catalog, row: int) -> Candidate:
+    queue = catalog.queue
+    job_id, route, demand, limit_s, count = queue.rows.item(row)[:5]
+    ask, need = queue.demands.values[demand].ask, catalog.needs[demand]
+    return Candidate(
+        row, job_id, queue.routes.values[route], ask, need, limit_s, count, route, demand
+    )
+
+
+class Sieve:
+    """What it is told only saves work: a hopeless row may still be visited."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._closed_reaches: Mask | None = None
+        self._room: dict[str, Ints] = {}
+        self._longest_s: Ints | None = None
+        self._changed = False
+        # Rows to visit though they are too long, such as those that may yet get a planned start.
+        self.wanted: Callable[[Rows], Mask] | None = None
+
+    def close(self, reach: Reach) -> None:
+        if self._closed_reaches is None:
+            self._closed_reaches = np.zeros(len(self._catalog.reaches.values), bool)
+        self._closed_reaches[self._catalog.reaches.numbers[reach]] = self._changed = True
+
+    def block(self, candidate: Candidate, block: Block) -> None:
+        if block.scarce:
+            if block.scarce not in self._room:
+                routes = len(self._catalog.queue.routes.values)
+                self._room[block.scarce] = np.full(routes, np.iinfo(np.int64).max)
+            self._room[block.scarce][candidate.route_number] = block.room
+            self._changed = True
+
+    def limit_time(self, demands: int | Ints, longest_s: int | Ints) -> None:
+        """Rows of these demands are hopeless if their time limits are any longer."""
+        if self._longest_s is None:
+            self._longest_s = np.full(len(self._catalog.needs), NO_LIMIT)
+        self._longest_s[demands] = np.minimum(self._longest_s[demands], longest_s)
+        self._changed = True
+
+    def walk(self, order: Ints) -> Iterator[Candidate | None]:
+        """None marks a good moment to pause."""
+        start, size, visits = 0, _FIRST_CHUNK, 0
+        while start < len(order):
+            chunk = self._filter(order[start : start + size])
+            start, size = start + size, min(size * 8, _LARGEST_CHUNK)
+            at = 0
+            while at < len(chunk):
+                yield candidate_at(self._catalog, chunk.item(at))
+                at, visits = at + 1, visits + 1
+                if visits % _VISITS_IN_A_SLICE == 0:
+                    yield None
+                if self._changed and at * _ROWS_PER_VISIT >= len(chunk) > at:
+                    chunk, at = self._filter(chunk[at:]), 0
+            if size == _LARGEST_CHUNK:
+                yield None
+
+    def _filter(self, numbers: Ints) -> Ints:
+        self._changed = False
+        catalog = self._catalog
+        rows = catalog.queue.rows.take(numbers)
+        demands = rows["demand"]
+        keep = (rows["standing"] == JOINED) & (rows["count"] > 0)
+        if self._closed_reaches is not None:
+            keep &= ~self._closed_reaches[catalog.reach_column[demands]]
+        for name, room in self._room.items():
+            if name == WALL:
+                keep &= _shortest_s(catalog, rows) <= room[rows["route"]]
+            else:
+                keep &= room[rows["route"]] >= (1 if name == JOBS else catalog.least(name)[demands])
+        if self._longest_s is not None:
+            short = _shortest_s(catalog, rows) <= self._longest_s[demands]
+            keep &= short | self.wanted(rows) if self.wanted else short
+        kept: Ints = numbers[keep]
+        return kept
+
+
+def _shortest_s(catalog: Catalog, rows: Rows) -> Ints:
+    least = catalog.column("min_limit", lambda demand, _: shortest_limit_s(demand.ask, NO_LIMIT))
+    shortest: Ints = np.minimum(rows["limit_s"], least[rows["demand"]])
+    return shortest
+
+
+def shortest_limit_s(ask: Ask, limit_s: int) -> int:
+    """How far --time-min lets the time limit be cut."""
+    return min(limit_s, ask.min_limit_s) if ask.min_limit_s > 0 else limit_s

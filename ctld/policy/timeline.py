@@ -1,0 +1,118 @@
+"""What each node will have free, from now on, if every job runs to its time limit."""
+
+import bisect
+import math
+
+import numpy as np
+
+from ctld.model.cluster import Cluster
+from ctld.model.holdings import AMOUNTS, FOREVER, NODE, UNTIL, share_vector
+from ctld.model.jobs import NO_LIMIT
+from ctld.model.layout import CPU, Ints
+from ctld.policy import calendar
+from ctld.policy.placement import Shares
+
+# On a large cluster, times are rounded up to a grid that coarsens with distance, so that the table
+# stays small. Each coarser grid lies on the finer ones, so a planned start never slips by rounding.
+_EXACT_UP_TO_NODES = 128
+_CELLS_PER_OCTAVE = 32_768
+
+
+class Timeline:
+    """`free` is by slot, resource and node. The first slot is now, and the last is FOREVER."""
+
+    def __init__(self, cluster: Cluster, now: float) -> None:
+        self._layout = layout = cluster.layout
+        self.now = math.floor(now)
+        nodes = len(layout.names)
+        self._bits = (
+            0 if nodes <= _EXACT_UP_TO_NODES else max(2, (_CELLS_PER_OCTAVE // nodes).bit_length())
+        )
+        releases = cluster.holdings.releases
+        releases = releases[releases[:, UNTIL] < FOREVER]
+        until = self._on_grid(np.maximum(releases[:, UNTIL], self.now + 1))
+        ends = [
+            math.ceil(end)
+            for each in cluster.reservations.values()
+            for _, end in calendar.turns(each, now)
+        ]
+        times = np.unique(np.concatenate([until, [self.now, *ends, FOREVER]]))
+        self.times: list[int] = times.tolist()
+        free = np.zeros((len(times), *layout.capacity.shape), np.int64)
+        free[0] = cluster.holdings.free
+        slots = times.searchsorted(until)
+        for column in range(free.shape[1]):
+            np.add.at(free[:, column], (slots, releases[:, NODE]), releases[:, AMOUNTS + column])
+        self.free: Ints = free.cumsum(axis=0, out=free)
+        self.free[-1] = layout.capacity
+        self._drops: list[int] = []  # The times at which something is planned to start.
+        self._lows: dict[int, Ints] = {}
+
+    def _on_grid(self, times: Ints) -> Ints:
+        if not self._bits:
+            return times
+        shift = np.maximum(np.frexp(times - self.now)[1] - self._bits, 0).astype(np.int64)
+        rounded: Ints = -(-times >> shift) << shift
+        return rounded
+
+    def end_of(self, start: int, limit_s: int) -> int:
+        return FOREVER + 1 if limit_s == NO_LIMIT else start + limit_s
+
+    def low(self, slot: int, limit_s: int) -> Ints:
+        """The least that is free, by resource and node, during a run from this slot."""
+        start = self.times[slot]
+        first = bisect.bisect_right(self._drops, start)
+        last = bisect.bisect_left(self._drops, self.end_of(start, limit_s))
+        if slot == 0 and last in self._lows:
+            return self._lows[last]
+        low: Ints = self.free[slot]
+        for drop in self._drops[first:last]:
+            low = np.minimum(low, self.free[bisect.bisect_left(self.times, drop)])
+        if slot == 0:
+            self._lows[last] = low
+        return low
+
+    def gaps_s(self) -> list[int]:
+        """The time limits beyond each of which less is free to a job that starts now, ascending."""
+        return [min(drop - self.now, NO_LIMIT - 1) for drop in self._drops] + [NO_LIMIT]
+
+    def lows_by_gap(self, nodes: Ints) -> Ints:
+        """What these nodes have for each of `gaps_s`: by gap, resource and node."""
+        slots = [0, *(bisect.bisect_left(self.times, drop) for drop in self._drops)]
+        return np.maximum(np.minimum.accumulate(self.free[:, :, nodes][slots]), 0)
+
+    def promising_slots(self, nodes: Ints, cpus: int, limit_s: int, first: int) -> list[int]:
+        """The slots from `first` on from which these nodes have enough CPUs in all, throughout."""
+        free = self.free[first:, CPU]
+        enough = (
+            np.maximum(free if len(nodes) == free.shape[1] else free[:, nodes], 0).sum(axis=1)
+            >= cpus
+        )
+        if self._drops:
+            times = np.array(self.times[first:])
+            ends = times.searchsorted(times + limit_s) if limit_s != NO_LIMIT else len(times)
+            shortfalls = np.concatenate([[0], (~enough).cumsum()])
+            enough &= shortfalls[ends] == shortfalls[:-1]
+        slots: list[int] = (np.flatnonzero(enough) + first).tolist()
+        return slots
+
+    def book(self, start: int, limit_s: int, shares: Shares, partition: str, sign: int = 1) -> None:
+        """With a `sign` of -1, take a booking back."""
+        end = self.end_of(start, limit_s)
+        if end < FOREVER:
+            end = int(self._on_grid(np.array([end]))[0]) if self._bits else end
+            self._split(end)
+        first, last = bisect.bisect_left(self.times, start), bisect.bisect_left(self.times, end)
+        layout = self._layout
+        nodes = [layout.index[share.node] for share in shares]
+        amounts = np.array([share_vector(layout, share, partition) for share in shares])
+        self.free[first:last, :, nodes] -= sign * amounts.T
+        if first and start not in self._drops:
+            bisect.insort(self._drops, start)
+        self._lows.clear()
+
+    def _split(self, time: int) -> None:
+        slot = bisect.bisect_left(self.times, time)
+        if self.times[slot] != time:
+            self.times.insert(slot, time)
+            self.free = np.concatenate([self.free[:slot], self.free[slot - 1 :]])

@@ -1,0 +1,1 @@
+"""The sockets: who is calling, and limits on what they send."""

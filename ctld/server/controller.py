@@ -1,0 +1,104 @@
+"""The controller's task tree: the actors, the sockets and the local agent."""
+
+import signal
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import attrs
+import structlog
+import trio
+
+from ctld.actors.node_manager import Arrival
+from ctld.actors.replica import perform
+from ctld.actors.supervisor import Supervisor, first_cause
+from ctld.actors.world import World
+from ctld.commands.configure import Configure
+from ctld.config.load import ConfigError, Loaded, load
+from ctld.log.interface import Log, LogError
+from ctld.server import agents, clients, process
+from ctld.server.leadership import lead
+from ctld.server.operations import operations
+from protocol import paths
+
+log = structlog.get_logger()
+
+_AGENT_MODES = {
+    "machine": agents.Mode.HOST,
+    "local": agents.Mode.LOCAL_NODES,
+    "emulated": agents.Mode.EMULATED,
+}
+
+
+@attrs.frozen
+class Settings:
+    state_dir: Path
+    config_path: Path | None = None
+    nodes: Literal["machine", "local", "emulated", "remote"] = "machine"
+    json_diagnostics: bool = False
+
+
+class CannotStart(Exception):
+    """The controller cannot start, or cannot go on. The message is for the administrator."""
+
+
+def serve(settings: Settings, ready: Callable[[], None]) -> None:
+    """Returns on SIGTERM or SIGINT. `ready` is called once this machine's nodes take work."""
+    process.set_up_diagnostics(settings.json_diagnostics)
+    if not process.claim(settings.state_dir):
+        raise CannotStart(f"another controller is running in {settings.state_dir}")
+    process.tune()
+    try:
+        load(settings.config_path)  # A standby must not learn of a bad file only when it is needed.
+        lead(settings.state_dir, partial(_lead, settings, ready), standing_by=ready)
+    except (ConfigError, LogError) as error:
+        raise CannotStart(str(error)) from None
+
+
+def _lead(settings: Settings, ready: Callable[[], None], event_log: Log) -> None:
+    try:
+        trio.run(_run, settings, load(settings.config_path), event_log, ready)
+    except* (LogError, CannotStart) as group:
+        raise first_cause(group) from None
+    finally:
+        (settings.state_dir / paths.SOCKET_NAME).unlink(missing_ok=True)
+
+
+async def _run(
+    settings: Settings, loaded: Loaded, event_log: Log, ready: Callable[[], None]
+) -> None:
+    world = World()
+    world.count("started_at", world.now())
+    arrive, arrivals = trio.open_memory_channel[Arrival](0)
+    supervisor = Supervisor(world, event_log, arrivals)
+    door = clients.Door(world, operations(supervisor, settings.config_path))
+    socket_path = settings.state_dir / paths.SOCKET_NAME
+    # Clients that come during recovery wait in the socket's backlog.
+    async with await clients.listen(socket_path) as listener, trio.open_nursery() as nursery:
+        await nursery.start(_stop_on_signal, nursery.cancel_scope)
+        nursery.start_soon(supervisor.run)
+        nursery.start_soon(_watch, event_log)
+        if refusal := (await perform(world, Configure(loaded.config))).refusal:
+            raise CannotStart(f"the configuration cannot be put in force: {refusal}")
+        nursery.start_soon(trio.serve_listeners, door.serve_local, [listener])
+        if mode := _AGENT_MODES.get(settings.nodes):
+            registered = trio.Event()
+            nursery.start_soon(
+                agents.keep_local_agent, settings.state_dir, mode, arrive, registered
+            )
+            await registered.wait()
+        log.info("ready", socket=str(socket_path), ignored=[str(note) for note in loaded.ignored])
+        ready()
+    log.info("stopped")
+
+
+async def _watch(event_log: Log) -> None:
+    await trio.to_thread.run_sync(event_log.wait_until_lost, abandon_on_cancel=True)
+
+
+async def _stop_on_signal(scope: trio.CancelScope, task_status: trio.TaskStatus[None]) -> None:
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        task_status.started()
+        await anext(signals)
+        scope.cancel()

@@ -1,0 +1,129 @@
+"""One client's connection: each request goes to the actor that answers it."""
+
+from collections.abc import Awaitable, Callable, Mapping
+
+import trio
+
+from ctld.actors.messages import Locate, NextPage, Performed, Permit, Request, Response
+from ctld.actors.post import BACKFILL, JOB_STORE
+from ctld.actors.world import World
+from ctld.commands.permissions import Action
+from ctld.commands.registry import CLIENT_COMMANDS, Caller, Refusal
+from ctld.queries.asking import Envelope, jobs_to_foresee, open_frame, refused
+from ctld.queries.registry import QUERIES
+from protocol import codec, framing
+
+IDLE_TIMEOUT_S = 300.0  # For a whole request to arrive, or for a page to be taken.
+_READ_BYTES = 256 * 1024
+
+# For a request that the server itself carries out. It sends its own replies.
+Handler = Callable[["Session", Envelope], Awaitable[None]]
+
+
+class Session:
+    def __init__(
+        self, world: World, stream: trio.abc.Stream, caller: Caller, handlers: Mapping[str, Handler]
+    ) -> None:
+        self.world = world
+        self.stream = stream
+        self.caller = caller
+        self.frames = framing.FrameReader()
+        self._handlers = handlers
+
+    async def serve(self) -> None:
+        """Returns when the client has gone, or has broken the rules and been told so."""
+        try:
+            try:
+                while (frame := await self._next_request()) is not None:
+                    try:
+                        await self._handle(frame)
+                    except Refusal as refusal:
+                        await self.send(refused(refusal))
+            except framing.FrameError as error:
+                await self.send(refused(Refusal(str(error), "malformed")))
+        except (trio.BrokenResourceError, trio.ClosedResourceError, trio.TooSlowError):
+            pass
+
+    async def receive(self) -> bytes | None:
+        """The next frame, or None when the client has closed."""
+        while (frame := self.frames.next_body()) is None:
+            if not (data := await self.stream.receive_some(_READ_BYTES)):
+                return None
+            self.frames.feed(data)
+        return frame
+
+    async def send(self, frame: bytes) -> None:
+        with trio.fail_after(IDLE_TIMEOUT_S):
+            await self.stream.send_all(framing.frame(frame))
+
+    async def ask(self, message: object) -> Performed:
+        """Raises `Refusal` if the job store refuses."""
+        performed: Performed = codec.decode(await self.world.post.ask(JOB_STORE, message))
+        if performed.refusal:
+            raise Refusal(performed.refusal)
+        return performed
+
+    async def require(self, action: Action) -> None:
+        await self.ask(Permit(self.caller, action.name))
+
+    async def _next_request(self) -> bytes | None:
+        with trio.fail_after(IDLE_TIMEOUT_S):
+            return await self.receive()
+
+    async def _handle(self, frame: bytes) -> None:
+        envelope, began = open_frame(frame), trio.current_time()
+        op = envelope.op
+        if handler := self._handlers.get(op):
+            await handler(self, envelope)
+        elif op in QUERIES:
+            await self._while_connected(self._query, envelope, frame)
+        else:
+            await self._relay(Request(self.caller, op, frame))
+        if op in QUERIES or op in CLIENT_COMMANDS:
+            self.world.count(f"rpc_count_{op}")
+            self.world.count(f"rpc_s_{op}", trio.current_time() - began)
+
+    async def _while_connected(
+        self, query: Callable[[Envelope, bytes], Awaitable[None]], envelope: Envelope, frame: bytes
+    ) -> None:
+        """A query may wait for days, so it is dropped if its client goes."""
+        failure = None
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._watch_for_close, nursery.cancel_scope)
+            try:
+                await query(envelope, frame)
+            except Exception as error:  # Raised below, where it is not wrapped in a group.
+                failure = error
+            nursery.cancel_scope.cancel()
+        if failure:
+            raise failure
+
+    async def _watch_for_close(self, scope: trio.CancelScope) -> None:
+        try:
+            if data := await self.stream.receive_some(_READ_BYTES):
+                self.frames.feed(data)
+                return
+        except (trio.BrokenResourceError, trio.ClosedResourceError):
+            pass
+        scope.cancel()
+
+    async def _query(self, envelope: Envelope, frame: bytes) -> None:
+        post, forecast = self.world.post, b""
+        if (job_ids := jobs_to_foresee(envelope)) is not None:
+            forecast = await post.ask(
+                BACKFILL, codec.decode(await post.ask(JOB_STORE, Locate(job_ids)))
+            )
+        await self._relay(Request(self.caller, envelope.op, frame, forecast))
+
+    async def _relay(self, request: Request) -> None:
+        """A page is asked for only when the one before has been sent."""
+        post = self.world.post
+        response: Response = codec.decode(await post.ask(JOB_STORE, request))
+        try:
+            await self.send(response.frame)
+            while response.cursor:
+                response = codec.decode(await post.ask(JOB_STORE, NextPage(response.cursor)))
+                await self.send(response.frame)
+        finally:
+            if response.cursor:
+                post.offer(JOB_STORE, NextPage(response.cursor, abandon=True))
