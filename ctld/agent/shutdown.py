@@ -49,7 +49,7 @@ def _is_locked(pid_file: Path) -> bool:
 
 def _holder(pid_file: Path) -> int:
     """0 if there is none, or it has yet to write its pid."""
-    return int(pid_file.read_text() or 0) if _is_locked(pid_file) else 0
+    return int(pid_file.read_text().partition("\n")[0] or 0) if _is_locked(pid_file) else 0
 
 
 def _await_release(pid_file: Path) -> None:

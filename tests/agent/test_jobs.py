@@ -19,7 +19,7 @@ def variables(cluster, arguments, **options):
 
 
 def process(path):
-    return psutil.Process(int(wait_until(lambda: text(path).strip())))
+    return psutil.Process(int(wait_until(lambda: text(path).partition("\n")[0])))
 
 
 def test_a_job_is_told_what_it_has(shared_cluster):

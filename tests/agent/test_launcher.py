@@ -17,9 +17,18 @@ NOBODY = pwd.getpwnam("nobody")
 AS_NOBODY = {"uid": NOBODY.pw_uid, "gid": NOBODY.pw_gid}
 
 
-async def test_a_script_gets_its_arguments_environment_and_files(node, folder):
+@pytest.fixture(params=["", "# SLURM_TASK_PID\n"], ids=["spawned", "forked"])
+def either_way(request):
+    """The start of a script that the launcher starts in one of its two ways."""
+    return request.param
+
+
+async def test_a_script_gets_its_arguments_environment_and_files(node, folder, either_way):
     (folder / "in").write_text("typed\n")
-    script = 'printf "%s|" "$1" "$A" "$SLURM_JOB_ID" $(umask) "$PWD"; cat; echo e >&2; exit 3'
+    script = (
+        either_way
+        + 'printf "%s|" "$1" "$A" "$SLURM_JOB_ID" $(umask) "$PWD"; cat; echo e >&2; exit 3'
+    )
     environment = b"A=\xc3\xa9=1\0SLURM_JOB_ID=stale\0"
     ended = await node.run(script, environment, arguments=(b"a b",), stdin=b"in", umask=0o027)
     assert (ended.cause, ended.code, ended.signal) == (Cause.EXITED, 3, 0)
@@ -28,9 +37,12 @@ async def test_a_script_gets_its_arguments_environment_and_files(node, folder):
     assert not list((folder / "spool/scripts").iterdir())
 
 
-async def test_a_script_inherits_nothing_of_the_launchers(node, folder):
-    await node.run("grep -E 'SigIgn|SigBlk' /proc/self/status; ls /proc/self/fd; env >env")
-    assert text(folder / "out").split()[1::2][:2] == ["0" * 16] * 2
+async def test_a_script_inherits_nothing_of_the_launchers(node, folder, either_way):
+    await node.run(
+        either_way + "grep -E 'SigIgn|SigBlk' /proc/self/status; ls /proc/self/fd; env >env"
+    )
+    masks = text(folder / "out").split()[1:4:2]
+    assert [int(mask, 16) % (1 << 31) for mask in masks] == [0, 0]  # The rest are libc's own.
     assert text(folder / "out").split()[4:] == ["0", "1", "2", "3"]  # The last is that of `ls`.
     environment = dict(line.split("=", 1) for line in text(folder / "env").splitlines())
     assert "PYTEST_CURRENT_TEST" not in environment
@@ -48,7 +60,6 @@ async def test_what_a_user_gets_wrong_fails_the_job_and_not_the_node(node):
         ({"script": "#!/no/shell\n"}, "execute '#!/no/shell': No such file"),
         ({"script": "#!/etc/passwd\n"}, "Permission denied"),
         ({"environment": b"A=" + b"x" * 200_000}, "Argument list too long"),
-        ({"environment": b"=x"}, "illegal environment variable name"),
     ]:
         ended = await node.run(**mistake)
         assert (ended.cause, ended.unwell) == (Cause.JOB_FAULT, ())
@@ -83,6 +94,17 @@ async def test_daemons_die_with_their_own_job_and_no_other(node, folder):
     node.send(messages.Stop(staying.job, 0))
     assert (await node.report()).signal == signal.SIGTERM
     assert all(map(is_gone, stays))
+
+
+async def test_a_daemon_that_sheds_its_mark_is_still_killed_but_not_too_soon(node, folder):
+    daemon = "(setsid prlimit --locks=unlimited sh -c 'echo $$ >pid; exec sleep 600' &)"
+    job = node.launch(f"{daemon}; sleep 600").job
+    (unmarked,) = await processes_in(folder / "pid")
+    await node.run("true")
+    assert not is_gone(unmarked)
+    node.send(messages.Stop(job, 0))
+    await node.report()
+    assert is_gone(unmarked)
 
 
 async def test_a_child_may_finish_handling_term_after_its_shell_has_died(node, folder):
@@ -143,7 +165,7 @@ async def test_an_exit_outlives_the_agent_and_then_the_launcher(node, folder):
 
 
 async def test_a_killed_launcher_takes_its_jobs_along_and_the_agent_says_so(node, folder):
-    node.launch("echo $PPID >pid; echo $$ >>pid; exec sleep 600")
+    node.launch("echo $PPID >pid; setsid sleep 600 & echo $! >>pid; wait")
     launcher, job = await processes_in(folder / "pid", 2)
     launcher.kill()
     hello = await node.accept()

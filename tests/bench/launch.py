@@ -17,9 +17,9 @@ SLOTS = 64
 ENVIRONMENT = b"".join(b"VARIABLE_%d=%s\0" % (number, b"x" * 40) for number in range(50))
 
 
-async def _measure(node: stand.Stand, jobs: int) -> tuple[float, float]:
+async def _measure(node: stand.Stand, jobs: int, **user: int) -> tuple[float, float]:
     launch = functools.partial(
-        node.launch, "true", ENVIRONMENT + b"CTLD_EMULATE_SECONDS=0", b"/dev/null"
+        node.launch, "true", ENVIRONMENT + b"CTLD_EMULATE_SECONDS=0", b"/dev/null", **user
     )
 
     async def rate(count: int, slots: int) -> float:
@@ -37,13 +37,13 @@ async def _measure(node: stand.Stand, jobs: int) -> tuple[float, float]:
     return await rate(jobs, SLOTS), one_ms
 
 
-async def _real(folder: Path, confine: bool) -> tuple[float, float]:
+async def _real(folder: Path, confine: bool, user: dict[str, int]) -> tuple[float, float]:
     spool.create(folder / files.LOCAL_SPOOL)
     serve = functools.partial(spool.serve, folder / files.LOCAL_SPOOL)
     async with stand.opened(serve, host=host.this_host(folder / "ctld.sock")) as node:
         node.rules = messages.Rules(confine=confine)
         node.share = messages.Share("n1", len(os.sched_getaffinity(0)), memory_mb=100)
-        return await _measure(node, 2000)
+        return await _measure(node, 2000, **user)
 
 
 async def _emulated() -> tuple[float, float]:
@@ -52,19 +52,19 @@ async def _emulated() -> tuple[float, float]:
 
 
 def main() -> None:
-    print(
-        f"| Launcher | Jobs a second on {SLOTS} slots | One job, from order to report |\n|---|---|---|"
-    )
-    for name, confine in (
-        ("real", False),
-        ("real, with the cgroups that this user may make", True),
-    ):
+    cases = [("the launcher's own user", False, {})]
+    if os.geteuid() == 0:
+        nobody = {"uid": 65534, "gid": 65534}
+        cases += [("another user", False, nobody), ("another user, in cgroups", True, nobody)]
+    print(f"| Jobs of | A second, on {SLOTS} slots | One, from order to report |\n|---|---|---|")
+    for name, confine, user in cases:
         with tempfile.TemporaryDirectory() as folder:
-            rate, one_ms = trio.run(_real, Path(folder), confine)
+            os.chmod(folder, 0o711)
+            rate, one_ms = trio.run(_real, Path(folder), confine, user)
             shutdown.stop(Path(folder), kill_jobs=True)
         print(f"| {name} | {rate:,.0f} | {one_ms:.1f} ms |")
     rate, one_ms = trio.run(_emulated)
-    print(f"| emulated | {rate:,.0f} | {one_ms:.1f} ms |")
+    print(f"| an emulated node | {rate:,.0f} | {one_ms:.1f} ms |")
 
 
 if __name__ == "__main__":

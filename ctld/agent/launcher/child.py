@@ -5,18 +5,18 @@ the kernel checks it against that user, and a hung file system blocks only this 
 """
 
 import os
-import signal
 import warnings  # noqa: F401  `os.execvpe` imports it late, when the user may not be able to.
 from typing import NoReturn
 
 import msgpack
 
-from ctld.agent.launcher import processes
 from ctld.agent.launcher.orders import Spawn
 
 MAX_FAILURE_CHARS = 1000
 _FAILURES_FD = 3
-_NULL = (os.fsencode(os.devnull), os.O_RDWR)
+NULL = os.fsencode(os.devnull)
+AS_OUTPUT = b""
+PID_VARIABLE = b"SLURM_TASK_PID"
 
 
 class _Failure(Exception):
@@ -60,10 +60,6 @@ def _prepare(spawn: Spawn, script: bytes | None, entries: list[str]) -> None:
             doing = f"run scripts from {_shown(os.path.dirname(script))}"
             if os.statvfs(os.path.dirname(script) + b"/.").f_flag & os.ST_NOEXEC:
                 raise ValueError("it is mounted noexec")
-        # Orphans stay below their task while it lives, so they can be told from other jobs'.
-        processes.adopt_orphans()
-        # Without its launcher a task has no exit status, and its job will run again.
-        processes.die_with_parent(signal.SIGKILL)
     except (OSError, ValueError) as error:
         raise _Failure(doing, error, node_at_fault=True) from None
 
@@ -75,19 +71,27 @@ def _assume(uid: int, gid: int, groups: tuple[int, ...]) -> None:
     os.setuid(uid)
 
 
+def stdio(spawn: Spawn) -> list[tuple[bytes, int]]:
+    """The path and flags for each of the three descriptors."""
+    named = [each if each[0] else (NULL, os.O_RDWR) for each in spawn.stdio or [(b"", 0)] * 3]
+    return [*named[:2], (AS_OUTPUT, 0)] if named[1][0] == named[2][0] else named
+
+
+def environment(spawn: Spawn) -> dict[bytes, bytes]:
+    entries = (entry.partition(b"=") for entry in spawn.environment.split(b"\0"))
+    return {name: value for name, _, value in entries if name}
+
+
 def _enter_users_files(spawn: Spawn) -> None:
     os.umask(spawn.umask)
     verb, path = "enter the working directory", spawn.directory
     try:
         os.chdir(path)
-        for fd in range(3):
-            if fd in spawn.agents_stdio:
-                continue
-            path, flags = spawn.stdio[fd] if spawn.stdio and spawn.stdio[fd][0] else _NULL
+        for fd, (path, flags) in enumerate(stdio(spawn)):
             verb = "open the output file" if fd else "open the input file"
-            if fd == 2 and spawn.stdio and path == spawn.stdio[1][0]:
-                os.dup2(1, 2)
-            else:
+            if path == AS_OUTPUT:
+                os.dup2(1, fd)
+            elif fd not in spawn.agents_stdio:
                 _redirect(fd, path, flags)
     except (OSError, ValueError) as error:
         raise _Failure(f"{verb} {_shown(path)}", error, node_at_fault=False) from None
@@ -99,13 +103,11 @@ def _redirect(fd: int, path: bytes, flags: int) -> None:
 
 def _execute(spawn: Spawn, script: bytes | None) -> None:
     argv = spawn.argv if script is None else (script, *spawn.argv)
-    environment = dict(
-        entry.split(b"=", 1) for entry in spawn.environment.split(b"\0") if b"=" in entry
-    )
+    variables = environment(spawn)
     if spawn.payload:
-        environment[b"SLURM_TASK_PID"] = b"%d" % os.getpid()
+        variables[PID_VARIABLE] = b"%d" % os.getpid()
     try:
-        os.execvpe(argv[0], list(argv), environment)
+        (os.execvpe if script is None else os.execve)(argv[0], argv, variables)
     except (OSError, ValueError) as error:
         program = argv[0] if spawn.script is None else spawn.script.partition(b"\n")[0]
         code = getattr(error, "errno", 1)

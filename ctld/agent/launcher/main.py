@@ -11,15 +11,16 @@ import zlib
 from contextlib import suppress
 
 from ctld.agent.files import LAUNCHER_PID_FILE, LAUNCHER_SOCKET
-from ctld.agent.launcher import handover, orders, processes
+from ctld.agent.launcher import handover, marks, orders, processes
 from ctld.agent.launcher.parent import Parent
+from ctld.agent.launcher.spawning import Spawner
 
 _SCRIPTS = "scripts"
 
 
 class _Launcher:
-    def __init__(self, parent: Parent, incarnation: str) -> None:
-        self._parent = parent
+    def __init__(self, parent: Parent, failures: socket.socket, incarnation: str) -> None:
+        self._parent, self._failures = parent, failures
         self._incarnation = incarnation
         self._listener = _listen()
         self._child_ended, self._wakeup = socket.socketpair()
@@ -47,11 +48,11 @@ class _Launcher:
         while self._agent is not None or self._parent.busy or not self._hand_over():
             timeout_s = self._parent.tend()
             self._send()
-            readable = [self._listener, self._child_ended, self._parent.failures]
+            readable = [self._listener, self._child_ended, self._failures]
             agents = [self._agent] if self._agent else []
             writable = agents if self._unsent else []
             ready = select.select(readable + agents, writable, [], timeout_s)[0]
-            if self._parent.failures in ready:
+            if self._failures in ready:
                 self._parent.read_failures()
             if self._child_ended in ready:
                 self._child_ended.recv(1 << 16)
@@ -124,18 +125,22 @@ def main() -> None:
     os.umask(0o077)
     pid_file = os.open(LAUNCHER_PID_FILE, os.O_RDWR | os.O_CREAT)
     fcntl.flock(pid_file, fcntl.LOCK_EX)  # A predecessor may still be writing its handover.
-    crashed = os.fstat(pid_file).st_size > 0
+    # The file is emptied on a clean exit. After its pid, it has a launcher's series of marks.
+    crashed_series, series = os.read(pid_file, 100).split()[1:], marks.new_series()
+    if crashed_series:
+        marks.kill_series(int(crashed_series[0]))
     with suppress(OSError):  # A full disk must not keep the launcher from starting.
-        os.write(pid_file, b"%-10d\n" % os.getpid())
+        os.pwrite(pid_file, b"%-10d\n%d\n" % (os.getpid(), series), 0)
     _restore_default_signals()
     processes.adopt_orphans()
     cgroup_name = f"ctld.{zlib.crc32(os.getcwdb()):08x}"
-    parent = Parent(_empty_scripts_folder(), cgroup_name)
+    spawner = Spawner(_empty_scripts_folder())
+    parent = Parent(spawner, series, cgroup_name)
     parent.daemons += map(int, sys.argv[1:])
-    if crashed:
+    if crashed_series:
         parent.open_cgroups()
     incarnation, parent.held = handover.take()
-    launcher = _Launcher(parent, incarnation)
+    launcher = _Launcher(parent, spawner.failures, incarnation)
     launcher.greet(socket.socket(fileno=os.dup(0)))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     gc.freeze()

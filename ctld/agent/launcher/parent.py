@@ -1,21 +1,19 @@
 """The launcher's children: starting, signalling and reaping them, and what they leave behind.
 
-A task adopts its own orphans while it lives. So any child that the launcher did not start was left
-by a task that has ended, and is killed; that task's exit is announced once they are gone.
-Only those that were sent a TERM are spared, until the KILL that follows it.
+Orphans come to the launcher, and their marks say whose they are. When a task ends, its orphans are
+killed, and its exit is announced once they are gone. After a TERM they have until the KILL.
 """
 
 import itertools
 import os
 import resource
 import signal
-import socket
 import time
 from contextlib import suppress
 
 import msgpack
 
-from ctld.agent.launcher import cgroups, child, processes
+from ctld.agent.launcher import cgroups, marks, processes
 from ctld.agent.launcher.orders import (
     Confine,
     Exited,
@@ -29,6 +27,7 @@ from ctld.agent.launcher.orders import (
     Spawn,
     Unenforced,
 )
+from ctld.agent.launcher.spawning import Spawner
 
 SAMPLE_PERIOD_S = 2.0
 LEFTOVER_PATIENCE_S = 60.0
@@ -48,35 +47,31 @@ class Held:
 
 
 class _Task:
-    def __init__(self, spawn: Spawn, pid: int, script: bytes | None) -> None:
+    def __init__(self, spawn: Spawn, pid: int, mark: int, script: bytes | None) -> None:
         self.exited = Exited(spawn.run, spawn.task)
         """Filled in as the facts become known."""
-        self.payload, self.script = spawn.payload, script
-        self.roots = {pid}
-        """The launcher's children that are this task's: itself, and later what it has left."""
-        self.warned: set[int] = set()
+        self.payload, self.mark, self.script = spawn.payload, mark, script
+        self.pids = [pid]
+        """Its own process, until that is reaped."""
+        self.warned = False
         self.patience_ends = 0.0
-
-    def processes(self) -> list[int]:
-        return [pid for root in self.roots for pid in processes.family(root)]
 
 
 class Parent:
-    def __init__(self, scripts: str, cgroup_name: str) -> None:
+    def __init__(self, spawner: Spawner, series: int, cgroup_name: str) -> None:
         self.held: dict[RunId, Held] = {}
         self.notices: list[Notice] = []
         self.daemons = [os.getpid()]
         """ctld's own processes, which may be moved to make room for cgroups."""
-        self.failures, self._failures_writer = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        """Children that cannot execute their program say why here."""
-        self.failures.setblocking(False)
-        self._scripts = scripts
-        self._script_numbers = itertools.count()
+        self._spawner, self._series = spawner, series
+        self._serials = itertools.count()
         self._cgroup_name = cgroup_name
         self._hierarchy: cgroups.Hierarchy | None = None
         self._doomed_groups: list[cgroups.Group] = []
         self._tasks: dict[int, _Task] = {}
-        self._leftovers: set[int] = set()
+        self._marks: set[int] = set()
+        self._orphans: dict[int, set[int]] = {}
+        """The marks of the tasks that each may belong to."""
         self._withheld: list[_Task] = []
         self._sample_at = 0.0
 
@@ -126,60 +121,76 @@ class Parent:
         return self._hierarchy
 
     def _spawn(self, spawn: Spawn) -> None:
-        held = self._hold(spawn.run)
+        held, serial = self._hold(spawn.run), next(self._serials)
         entries = held.group.entries if held.group and spawn.payload else []
-        failure, script = held.confinement_failure if spawn.payload else "", None
+        mark, script = marks.mark(self._series, serial), self._spawner.script_path(spawn, serial)
+        failure = held.confinement_failure if spawn.payload else ""
         if not failure:
             try:
-                if spawn.script is not None:
-                    script = self._script_path(spawn)
-                    _write_script(script, spawn.script, spawn.identity)
-                pid = os.fork()
+                pid = self._spawner.start(spawn, script, entries, mark)
             except OSError as error:
                 _remove(script)
                 failure = f"cannot start a process: {error}"
         if failure:
             self._announce(Exited(spawn.run, spawn.task, 1, failure=failure, node_at_fault=True))
-        elif pid == 0:
-            child.become(spawn, script, entries, self._failures_writer.fileno())
         else:
-            self._tasks[pid] = held.tasks[spawn.task] = _Task(spawn, pid, script)
+            self._tasks[pid] = held.tasks[spawn.task] = _Task(spawn, pid, mark, script)
+            self._marks.add(mark)
 
-    def _script_path(self, spawn: Spawn) -> bytes:
-        number = next(self._script_numbers)
-        return os.fsencode(f"{self._scripts}/job{spawn.run[0]}.{number}.slurm_script")
+    def _survey(self) -> None:
+        """Find the orphans that have come since last time: the kernel does not say."""
+        for pid in processes.own_children().difference(self._tasks, self._orphans):
+            mark = marks.worn_by(pid)
+            # One that has lost its mark, as under `su`, lives as long as any task it may be from.
+            is_marked = marks.series_of(mark) == self._series
+            self._orphans[pid] = self._marks & {mark} if is_marked else set(self._marks)
+
+    def _processes(self, task: _Task) -> list[int]:
+        """As of the last survey."""
+        orphans = [pid for pid, owners in self._orphans.items() if owners == {task.mark}]
+        return [pid for root in task.pids + orphans for pid in processes.family(root)]
 
     def _signal(self, order: Signal) -> None:
         task = self.held[order.run].tasks.get(order.task) if order.run in self.held else None
         if task is None:
             return
-        pids = task.processes() if order.descendants else list(task.roots & self._tasks.keys())
-        processes.send(pids, order.number)
-        if order.number == signal.SIGKILL:
-            task.warned.clear()
+        if not order.descendants:
+            processes.send(task.pids, order.number)
+            return
+        self._survey()
+        processes.send(self._processes(task), order.number)
+        if order.number in (signal.SIGTERM, signal.SIGKILL):
+            task.warned = order.number == signal.SIGTERM
             task.patience_ends = time.monotonic() + LEFTOVER_PATIENCE_S
-        elif order.number == signal.SIGTERM and order.descendants:
-            task.warned.update(pids)
 
     def _freeze(self, order: Freeze) -> None:
         held = self._hold(order.run)
         if held.group and held.group.can_freeze:
             with suppress(OSError):
-                return held.group.freeze(order.frozen)
-        for task in held.tasks.values():
+                held.group.freeze(order.frozen)
+                return
+        for name, task in held.tasks.items():
             if task.payload and order.frozen:
-                _stop(task)
+                self._stop(task)
             elif task.payload:
-                processes.send(task.processes(), signal.SIGCONT)
-        return None
+                self._signal(Signal(order.run, name, signal.SIGCONT, descendants=True))
+
+    def _stop(self, task: _Task) -> None:
+        """Go on until a pass finds nobody new: a process may fork just before it is stopped."""
+        stopped: set[int] = set()
+        for _ in range(100):
+            self._survey()
+            running = [pid for pid in self._processes(task) if pid not in stopped]
+            if not running:
+                return
+            processes.send(running, signal.SIGSTOP)
+            stopped.update(running)
 
     def _forget(self, run: RunId) -> None:
-        if held := self.held.pop(run, None):
-            for task in held.tasks.values():
-                task.warned.clear()
-                processes.send(task.processes(), signal.SIGKILL)
-            if held.group:
-                self._discard(held.group)
+        for name in self._hold(run).tasks:
+            self._signal(Signal(run, name, signal.SIGKILL, descendants=True))
+        if group := self.held.pop(run).group:
+            self._discard(group)
 
     def _discard(self, group: cgroups.Group) -> None:
         if not group.remove():
@@ -189,7 +200,7 @@ class Parent:
     def read_failures(self) -> None:
         with suppress(BlockingIOError):
             while True:
-                pid, text, node_at_fault = msgpack.unpackb(self.failures.recv(1 << 14))
+                pid, text, node_at_fault = msgpack.unpackb(self._spawner.failures.recv(1 << 14))
                 if task := self._tasks.get(pid):
                     task.exited = task.exited._replace(failure=text, node_at_fault=node_at_fault)
 
@@ -201,21 +212,13 @@ class Parent:
         self.read_failures()
         for pid in ended.keys() & self._tasks.keys():
             self._withhold(self._tasks.pop(pid), *ended[pid])
-        self._leftovers -= ended.keys()
-        fresh = processes.own_children().difference(self._tasks, self._leftovers)
-        self._leftovers |= fresh
-        bereaved = [task for task in self._withheld if not task.roots.isdisjoint(ended)]
-        doomed = fresh.difference(*(task.warned for task in self._withheld))
-        for pid in doomed:
-            processes.send(processes.family(pid), signal.SIGKILL)
-        for task in bereaved:
-            task.roots = task.roots.difference(ended) | doomed
-        for task in self._withheld:
-            task.roots |= fresh & task.warned
+        for pid in ended.keys() & self._orphans.keys():
+            del self._orphans[pid]
         self._release_exits()
 
     def _withhold(self, task: _Task, status: int, usage: resource.struct_rusage) -> None:
         _remove(task.script)
+        task.pids = []
         outcome = os.waitstatus_to_exitcode(status)
         task.exited = task.exited._replace(
             code=max(outcome, 0),
@@ -228,14 +231,22 @@ class Parent:
         self._withheld.append(task)
 
     def _release_exits(self) -> None:
+        self._survey()
         now, withheld, self._withheld = time.monotonic(), self._withheld, []
         for task in withheld:
-            if not task.roots:
-                self._announce(task.exited)
-            elif now >= task.patience_ends and not task.warned:
-                self._announce(task.exited._replace(stuck=True))
-            else:
+            left = self._processes(task)
+            if not task.warned:
+                processes.send(left, signal.SIGKILL)
+            if left and (task.warned or now < task.patience_ends):
                 self._withheld.append(task)
+                continue
+            self._announce(task.exited._replace(stuck=True) if left else task.exited)
+            self._marks.remove(task.mark)
+            for owners in self._orphans.values():
+                owners.discard(task.mark)
+        for pid, owners in self._orphans.items():
+            if not owners:
+                processes.send(processes.family(pid), signal.SIGKILL)
 
     def _announce(self, exited: Exited) -> None:
         if held := self.held.get(exited.run):
@@ -251,13 +262,13 @@ class Parent:
             return None
         now = time.monotonic()
         if now >= self._sample_at:
+            self._release_exits()
             # The kernel remembers only the largest single process, so sum up each task's.
             for task in self._tasks.values():
-                resident_kb = processes.resident_kb(task.processes())
+                resident_kb = processes.resident_kb(self._processes(task))
                 if resident_kb > task.exited.max_rss_kb:
                     task.exited = task.exited._replace(max_rss_kb=resident_kb)
             self._doomed_groups = [group for group in self._doomed_groups if not group.remove()]
-            self._release_exits()
             # However many processes there are, sampling takes at most 1% of a core.
             self._sample_at = now + max(SAMPLE_PERIOD_S, 100 * (time.monotonic() - now))
         return self._sample_at - now
@@ -275,24 +286,6 @@ def _wait_for_all_ended() -> dict[int, tuple[int, resource.struct_rusage]]:
         while (result := os.wait4(-1, os.WNOHANG))[0]:
             ended[result[0]] = result[1:]
     return ended
-
-
-def _stop(task: _Task) -> None:
-    """Go on until a pass finds nobody new: a process may fork just before it is stopped."""
-    stopped: set[int] = set()
-    for _ in range(100):
-        running = [pid for pid in task.processes() if pid not in stopped]
-        if not running:
-            return
-        processes.send(running, signal.SIGSTOP)
-        stopped.update(running)
-
-
-def _write_script(path: bytes, text: bytes, owner: tuple[int, int, object] | None) -> None:
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o500), "wb") as file:
-        file.write(text)
-        if owner is not None:
-            os.fchown(file.fileno(), owner[0], -1)
 
 
 def _remove(script: bytes | None) -> None:

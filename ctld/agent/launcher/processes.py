@@ -3,26 +3,13 @@
 import ctypes
 import os
 
-_PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PAGE_KB = os.sysconf("SC_PAGE_SIZE") // 1024
 
-_prctl = ctypes.CDLL(None, use_errno=True).prctl
-_prctl.argtypes = (ctypes.c_int, ctypes.c_ulong)
-
 
 def adopt_orphans() -> None:
-    """Become the parent of any descendant that loses its own. This survives exec."""
-    _set(_PR_SET_CHILD_SUBREAPER, 1)
-
-
-def die_with_parent(signal_number: int) -> None:
-    """A change of user undoes this, so call it afterwards."""
-    _set(_PR_SET_PDEATHSIG, signal_number)
-
-
-def _set(option: int, value: int) -> None:
-    if _prctl(option, value) != 0:
+    """Become the parent of any descendant that loses its own."""
+    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1)) != 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
