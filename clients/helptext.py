@@ -22,7 +22,7 @@ def answer(parser: Parser, request: str) -> str:
         "\n".join(["Options:", *rows]),
         _list_names("Accepted and ignored", parser, Ignored),
         _list_names("Not supported", parser, Unsupported),
-        parser.epilogue,
+        parser.epilogue() if callable(parser.epilogue) else parser.epilogue,
     ]
     return "\n\n".join(filter(None, sections))
 

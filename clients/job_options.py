@@ -10,7 +10,7 @@ import os
 from protocol.values import parse_list, parse_memory_mb
 
 from . import job_values as kinds
-from .options import Ignored, Option, Unsupported
+from .options import CLUSTERS, Ignored, Option, Unsupported
 
 _NO_SOCKETS = "ctld counts CPUs, not sockets or cores; use --mincpus or a feature"
 _NO_FREQUENCY = "ctld does not set frequencies or power"
@@ -20,8 +20,7 @@ JOB_OPTIONS = [
     Option("A account", "NAME", "charge this account", variables="_ACCOUNT"),
     Option("b begin", "TIME", "start no earlier than this", kinds.instant, key="begin_at"),
     Option("D chdir workdir", "DIR", "run in this directory", os.fsencode),
-    Option("M clusters cluster", "NAME", "refuse unless this is the cluster's name", parse_list,
-           variables="_CLUSTERS"),
+    CLUSTERS,
     Option("comment", "TEXT", "attach a comment"),
     Option("C constraint", "FEATURES", "need these features, such as 'ib&(a100|h100)'",
            variables="_CONSTRAINT"),

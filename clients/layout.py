@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from protocol.values import is_number
 
-from .options import suggestion
+from .options import Option, suggestion
 from .running import Failure, escape
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
+
+    from .options import Values
 
 MAX_WIDTH = 10_000
 _DEFAULT_LONG_WIDTH = 20
@@ -32,7 +34,12 @@ class Layout:
         self.prefix = prefix
         self.cells = cells
 
-    def render(self, columns: Sequence[Sequence[str]], headers: Sequence[str] | None) -> str:
+    def render(
+        self,
+        columns: Sequence[Sequence[str]],
+        headers: Sequence[str] | None,
+        order: Sequence[int] | None = None,
+    ) -> str:
         """Lines for one column of texts per cell, under `headers` if there are any."""
         template = self.prefix.replace("%", "%%")
         columns = [_escape_column(column) for column in columns]
@@ -44,7 +51,60 @@ class Layout:
             template += f"%{shape}s{cell.suffix.replace('%', '%%')}"
         fill = (template + "\n").__mod__
         heading = "" if headers is None else fill(tuple(headers))
-        return heading + "".join(map(fill, zip(*columns, strict=True)))
+        lines = list(map(fill, zip(*columns, strict=True))) if columns else None
+        if order is None:
+            return heading + "".join(lines or ())
+        return heading + "".join(map(lines.__getitem__, order) if lines else fill(()) * len(order))
+
+
+FORMAT_OPTIONS = [
+    Option(
+        "o format",
+        "FORMAT",
+        "the fields by letter, each %[.][WIDTH]LETTER; a dot aligns it right",
+        lambda text: ("short", text),
+        variables="_FORMAT",
+    ),
+    Option(
+        "O Format",
+        "FIELDS",
+        "the fields by name, each NAME[:[.]WIDTH], with commas between",
+        lambda text: ("long", text),
+        key="format",
+        variables="_FORMAT2",
+    ),
+]
+
+
+def choose_format(values: Values, default: str, letters: Mapping[str, str]) -> Layout:
+    """What FORMAT_OPTIONS asked for. `letters` has every field's name, and its letter if any."""
+    style, text = values.get("format") or ("short", default)
+    if style == "long" and text.lower() != "all":
+        return parse_long_format(text, {name: name for name in letters})
+    fields = {letter: name for name, letter in letters.items() if letter}
+    return parse_short_format("%all" if style == "long" else text or default, fields)
+
+
+def parse_sort(text: str, letters: Mapping[str, str]) -> list[tuple[str, bool]]:
+    """`P,-p` or `name,-submittime` as fields, and whether each is reversed."""
+    fields = {letter: name for name, letter in letters.items() if letter}
+    order = []
+    for word in filter(None, text.split(",")):
+        key = word.strip().lstrip("+-")
+        name = fields.get(key, key.lower())
+        if name not in letters:
+            raise Failure(f"Invalid sort specification: {word[:40]}{suggestion(key, letters)}")
+        order.append((name, word.startswith("-")))
+    return order
+
+
+def describe_fields(letters: Mapping[str, str]) -> str:
+    """For --help."""
+    import textwrap
+
+    names = [f"{name}(%{letter})" if letter else name for name, letter in letters.items()]
+    text = f"Fields: {' '.join(names)}"
+    return textwrap.fill(text, 100, subsequent_indent="  ", break_on_hyphens=False)
 
 
 def parse_short_format(text: str, fields: Mapping[str, str]) -> Layout:

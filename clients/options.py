@@ -6,6 +6,8 @@ and any unambiguous abbreviation of a long name.
 
 from __future__ import annotations
 
+from protocol.values import parse_list
+
 from .running import Failure
 
 TYPE_CHECKING = False
@@ -81,6 +83,13 @@ HELP = Option("help", "", "show this help")
 USAGE = Option("usage", "", "show a short usage message")
 VERSION = Option("V version", "", "show the version")
 JSON = Option("json", "", "print JSON, with Slurm's key names")
+CLUSTERS = Option(
+    "M clusters cluster",
+    "NAME",
+    "refuse unless this is the cluster's name",
+    parse_list,
+    variables="_CLUSTERS SLURM_CLUSTERS",
+)
 
 
 class Parser:
@@ -96,7 +105,7 @@ class Parser:
         usage: str,
         options: Iterable[Option],
         *,
-        epilogue: str = "",
+        epilogue: str | Callable[[], str] = "",
         stops_at_operand: bool = False,
         error_status: int = 1,
         variable_prefix: str = "",

@@ -33,7 +33,7 @@ _BATCH_OPTIONS = [
            variables="_NO_REQUEUE"),
     Option("open-mode", "append|truncate", "how to open the output files", job_values.appends,
            key="append", variables="_OPEN_MODE"),
-    Option("o output", "PATTERN", "write standard output here; %j is the job, %A_%a an array's task",
+    Option("o output", "PATTERN", "write standard output here; %j is the job, %a an array's task",
            os.fsencode, variables="_OUTPUT"),
     Option("parsable", "", "print only the job id"),
     Option("requeue", "", "run the job again after a node fails or it is preempted",

@@ -1,0 +1,41 @@
+"""Asking the controller for nodes, for sinfo and scontrol."""
+
+from __future__ import annotations
+
+from protocol import hostlist
+
+from . import connection
+from .display import user_name
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Node = dict[str, Any]
+
+
+def fetch_kinds(nodes: str = "") -> list[Node]:
+    """One record for all the nodes, in its `names`, about which everything is the same."""
+    return [kind for page in connection.pages("nodes", nodes=nodes) for kind in page]
+
+
+def each_node(kinds: list[Node]) -> list[Node]:
+    """A record for each node, with its `name`, in order of name."""
+    nodes = [kind | {"name": name, "names": [name]} for kind in kinds for name in kind["names"]]
+    return sorted(nodes, key=lambda node: hostlist.natural_key(node["name"]))
+
+
+def print_nodes_json(nodes: list[Node]) -> None:
+    from .jsonout import print_json
+
+    print_json(nodes=[_in_slurms_terms(node) for node in nodes])
+
+
+def _in_slurms_terms(node: Node) -> Node:
+    return {key: value for key, value in node.items() if key not in ("names", "reason_uid")} | {
+        "hostname": node["name"],
+        "state": node["state"].lower(),
+        "active_features": node["features"],
+        "idle_cpus": max(0, node["cpus"] - node["alloc_cpus"]),
+        "reason_set_by_user": user_name(node["reason_uid"]) if node["reason"] else None,
+    }

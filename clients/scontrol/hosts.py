@@ -1,0 +1,41 @@
+"""`scontrol show hostnames|hostlist`, which need no controller."""
+
+from __future__ import annotations
+
+import os
+
+from protocol import hostlist
+
+from ..job_values import hosts
+from ..running import Failure, escape
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..options import Values
+
+
+def show_hostnames(words: list[str], options: Values) -> int:
+    own = os.environ.get("SLURM_JOB_NODELIST") or os.environ.get("SLURM_NODELIST", "")
+    print("\n".join(map(escape, _expand(" ".join(words) or own))))
+    return 0
+
+
+def show_hostlist(words: list[str], options: Values) -> int:
+    print(escape(hostlist.fold(_expand(" ".join(map(hosts, words))))))
+    return 0
+
+
+def show_sorted_hostlist(words: list[str], options: Values) -> int:
+    names = sorted(_expand(" ".join(map(hosts, words))), key=hostlist.natural_key)
+    print(escape(hostlist.fold(names)))
+    return 0
+
+
+def _expand(text: str) -> list[str]:
+    try:
+        names = hostlist.expand(text)
+    except ValueError as error:
+        raise Failure(f"Invalid hostlist: {error}") from None
+    if not names:
+        raise Failure("host list is empty")
+    return names
