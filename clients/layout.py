@@ -51,10 +51,9 @@ class Layout:
             template += f"%{shape}s{cell.suffix.replace('%', '%%')}"
         fill = (template + "\n").__mod__
         heading = "" if headers is None else fill(tuple(headers))
-        lines = list(map(fill, zip(*columns, strict=True))) if columns else None
-        if order is None:
-            return heading + "".join(lines or ())
-        return heading + "".join(map(lines.__getitem__, order) if lines else fill(()) * len(order))
+        rows = zip(*columns, strict=True) if columns else [()] * len(order or ())
+        lines = list(map(fill, rows))
+        return heading + "".join(lines if order is None else map(lines.__getitem__, order))
 
 
 FORMAT_OPTIONS = [

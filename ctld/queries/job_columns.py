@@ -234,7 +234,7 @@ def _dependency(job: Job) -> str:
 
 def _planned_nodes(rows: Rows, job: Job) -> str:
     plan = rows.plan(job)
-    return hostlist.fold(plan.nodes) if plan else ""
+    return plan.nodes if plan else ""
 
 
 def _text(raw: bytes) -> str:
