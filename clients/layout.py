@@ -9,12 +9,13 @@ from .running import Failure, escape
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Container, Mapping, Sequence
 
     from .options import Values
 
 MAX_WIDTH = 10_000
 _DEFAULT_LONG_WIDTH = 20
+_LEAST_FITTED_WIDTH = 9
 
 
 class Cell:
@@ -33,6 +34,7 @@ class Layout:
     def __init__(self, prefix: str, cells: list[Cell]) -> None:
         self.prefix = prefix
         self.cells = cells
+        self.unclipped: Container[str] = ()  # Fields whose values may overflow their width.
 
     def render(
         self,
@@ -41,19 +43,24 @@ class Layout:
         order: Sequence[int] | None = None,
     ) -> str:
         """Lines for one column of texts per cell, under `headers` if there are any."""
-        template = self.prefix.replace("%", "%%")
         columns = [_escape_column(column) for column in columns]
-        for index, (cell, column) in enumerate(zip(self.cells, columns, strict=True)):
-            width = cell.width
-            if width is None:
-                width = max(map(len, [*column, headers[index] if headers else ""]))
-            shape = f"{'' if cell.is_right else '-'}{width}.{width}" if width else ""
-            template += f"%{shape}s{cell.suffix.replace('%', '%%')}"
-        fill = (template + "\n").__mod__
-        heading = "" if headers is None else fill(tuple(headers))
+        widths = [
+            max([_LEAST_FITTED_WIDTH, *map(len, column)]) if cell.width is None else cell.width
+            for cell, column in zip(self.cells, columns, strict=True)
+        ]
+        heading = "" if headers is None else self._template(widths, ()) % tuple(headers)
+        fill = self._template(widths, self.unclipped).__mod__
         rows = zip(*columns, strict=True) if columns else [()] * len(order or ())
         lines = list(map(fill, rows))
         return heading + "".join(lines if order is None else map(lines.__getitem__, order))
+
+    def _template(self, widths: list[int], unclipped: Container[str]) -> str:
+        template = self.prefix.replace("%", "%%")
+        for cell, width in zip(self.cells, widths, strict=True):
+            clip = "" if cell.field in unclipped else f".{width}"
+            shape = f"{'' if cell.is_right else '-'}{width}{clip}" if width else ""
+            template += f"%{shape}s{cell.suffix.replace('%', '%%')}"
+        return template + "\n"
 
 
 FORMAT_OPTIONS = [

@@ -206,7 +206,7 @@ class Parser:
         if matches and name:
             choices = " ".join(f"'--{known}'" for known in matches.values())
             raise self.misuse(f"option '{word}' is ambiguous; possibilities: {choices}")
-        hint = suggestion(f"--{name}", [f"--{known}" for known in long_names])
+        hint = suggestion(name, long_names, prefix="--")
         raise self.misuse(f"unrecognized option '{word}'{hint}")
 
     def _store(self, option: Option, text: str | None, values: Values, source: str = "") -> None:
@@ -225,13 +225,13 @@ class Parser:
             raise Failure(message, self.error_status) from None
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
+def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
     """A clause to end an error with, naming the nearest known word; empty if none is near."""
     import difflib
 
     by_lower = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower()[:80], by_lower, n=1, cutoff=0.7)
-    return f"; did you mean '{by_lower[nearest[0]]}'?" if nearest else ""
+    return f"; did you mean '{prefix}{by_lower[nearest[0]]}'?" if nearest else ""
 
 
 def match_word(word: str, known: Iterable[str], what: str) -> str:

@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 _VIEWS = {
     "summarize": ("%#P %.5a %.10l %.16F %N", "%#P %.5a %.10l %.16F %N", "#P,-t"),
     "Node": (
-        "%#N %.6D %#P %6t",
-        "%#N %.6D %#P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E",
+        "%#N %.6D %.#P %6t",
+        "%#N %.6D %.#P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E",
         "N",
     ),
     "list_reasons": ("%20E %9u %19H %N", "%20E %12U %19H %6t %N", "#P,-t"),

@@ -126,6 +126,7 @@ class _Listing:
         self._fields = fields = STEP_FIELDS if self._of_steps else JOB_FIELDS
         letters = {name: field[0] for name, field in fields.items()}
         self._layout = layout.choose_format(values, self._default_format(), letters)
+        self._layout.unclipped = ("timeleft", "timelimit", "timeused")
         order = values.get("sort") or self._default_order()
         self._order = [
             (SORT_KEYS.get(name) or (fields[name][2], None), is_reversed)

@@ -167,6 +167,8 @@ SORT_KEYS: dict[str, tuple[str, Callable[..., object] | None]] = {
     "jobarrayid": ("array_job_id job_id array_task_id", _id_order),
     "arraytaskid": ("array_task_id", lambda task: -1 if task is None else task),
     "endtime": ("end_time", _last_if_unknown),
+    "priority": ("precedence", None),
+    "prioritylong": ("precedence", None),
     "starttime": ("start_time", _last_if_unknown),
     "statecompact": ("job_state", STATE_CODES.__getitem__),
     "stepid": ("job_id", None),

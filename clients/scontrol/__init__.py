@@ -10,7 +10,7 @@ import os
 import sys
 
 from .. import connection
-from ..options import CLUSTERS, JSON, Ignored, Option, Parser, match_word
+from ..options import CLUSTERS, JSON, Ignored, Option, Parser, match_word, suggestion
 from ..running import Failure, call_main
 
 TYPE_CHECKING = False
@@ -146,8 +146,8 @@ def _run(words: list[str], options: Values) -> int:
 def _match(word: str, known: list[str], what: str) -> str:
     try:
         return match_word(word, known, what)
-    except ValueError as error:
-        raise Failure(str(error).replace("unknown", "invalid", 1), bare=True) from None
+    except ValueError:
+        raise Failure(f"invalid {what}: {word[:80]}{suggestion(word, known)}", bare=True) from None
 
 
 def _subject_by_word(words: list[str], subjects: list[str]) -> tuple[str, list[str]]:

@@ -105,7 +105,7 @@ def _time_lines(job: Job) -> list[str]:
 
 
 def _resource_lines(job: Job) -> list[str]:
-    is_range = not job["nodes"] and job["max_nodes"] > job["node_count"]
+    is_range = not job["nodes"] and job["max_nodes"]
     count = f"{job['node_count']}-{job['max_nodes']}" if is_range else job["node_count"]
     return [
         f"Partition={job['partition']} AllocNode:Sid={job['submit_host']}:0",

@@ -155,6 +155,12 @@ def _priorities(rows: Rows) -> list[int]:
     ]
 
 
+def _precedences(rows: Rows) -> list[int]:
+    """What to sort by for priority: a job that waits outside the queue comes after all others."""
+    pairs = zip(_priorities(rows), rows.standings, strict=True)
+    return [-1 if each and each.outside else priority for priority, each in pairs]
+
+
 def _reasons(rows: Rows) -> list[str]:
     return [
         each.reason if each else (job.outcome or _NO_OUTCOME).reason
@@ -289,6 +295,7 @@ COLUMNS: dict[str, Column] = {
     "state_reason": _reasons,
     "state_description": _of_job(lambda job: job.outcome.cause if job.outcome else job.hold_cause),
     "priority": _priorities,
+    "precedence": _precedences,
     "ticket": lambda rows: [each.ticket if each else 0 for each in rows.standings],
     "nice": _field("spec.terms.nice"),
     "dependency": _of_job(_dependency),

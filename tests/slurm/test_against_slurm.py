@@ -29,6 +29,7 @@ DIFFERENCES = {
     "errors": {"stderr"},
     "status": {"stdout", "stderr", "status"},
     "fields": {"stdout"},
+    "signals": {"stdout"},
     "version": {"stdout"},
     "priorities": {"stdout"},
     "never": {"stdout", "stderr", "status"},
