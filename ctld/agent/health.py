@@ -1,4 +1,4 @@
-"""HealthCheckProgram: run it for each node when told to, and report those that fail it."""
+"""The checks that the controller asks for: HealthCheckProgram, and room in the spool."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from ctld.agent import tasks, verdicts
 from ctld.agent.core import Agent
 from ctld.agent.launcher import orders
-from ctld.agent.messages import CheckHealth, Unwell
+from ctld.agent.messages import CheckHealth, CheckRoom, HasRoom, Unwell
 
 TASK_KIND = "health"
 TIMEOUT_S = 60
@@ -19,7 +19,11 @@ class HealthChecks:
         self._checking: set[str] = set()
 
     def handlers(self) -> dict[type, Callable[[Any], None]]:
-        return {CheckHealth: self._check}
+        return {CheckHealth: self._check, CheckRoom: self._check_room}
+
+    def _check_room(self, order: CheckRoom) -> None:
+        if self._agent.host.spool_has_room():
+            self._agent.report(HasRoom(order.nodes))
 
     def _check(self, order: CheckHealth) -> None:
         for node in order.nodes:

@@ -10,7 +10,11 @@ Times are durations: no two hosts need agree on the hour.
 from enum import StrEnum
 from typing import NamedTuple, TypeVar
 
+from ctld.agent.launcher.orders import SPOOL_FULL
+
 VERSION = 1
+LAUNCH_FAILED = "Job launch failed: "
+NO_ROOM = LAUNCH_FAILED + SPOOL_FULL
 
 T = TypeVar("T")
 ORDERS: dict[str, type] = {}
@@ -170,6 +174,18 @@ class Forget(NamedTuple):
 @order
 class CheckHealth(NamedTuple):
     program: str
+    nodes: tuple[str, ...]
+
+
+@order
+class CheckRoom(NamedTuple):
+    """These nodes are drained for a full spool. The answer, once there is room, is `HasRoom`."""
+
+    nodes: tuple[str, ...]
+
+
+@report
+class HasRoom(NamedTuple):
     nodes: tuple[str, ...]
 
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import attrs
 import structlog
 import trio
 
@@ -19,6 +20,7 @@ from ctld.agent.launcher import handover, orders
 log = structlog.get_logger()
 
 _RESTART_PAUSE_S = 0.2
+_ENOUGH_ROOM_BYTES = 1 << 20
 
 
 class LauncherLost(Exception):
@@ -121,11 +123,19 @@ async def dial(path: Path) -> trio.SocketStream:
         os.close(folder)
 
 
+def _has_room(spool: Path) -> bool:
+    space = os.statvfs(spool)
+    has_inodes = space.f_favail > 0 or space.f_files == 0
+    return has_inodes and space.f_bavail * space.f_frsize >= _ENOUGH_ROOM_BYTES
+
+
 async def serve(spool: Path, settings: service.Settings, daemons: Sequence[int] = ()) -> None:
     """Be the agent of a real node, whose `lock` the caller holds.
 
     `daemons` are the pids of any other processes of ctld's that share this one's cgroup.
     """
+    host = attrs.evolve(settings.host, spool_has_room=lambda: _has_room(spool))
+    settings = attrs.evolve(settings, host=host)
     while True:
         try:
             async with await _reach_launcher(spool, [os.getpid(), *daemons]) as stream:

@@ -3,7 +3,7 @@
 import signal
 
 from ctld.agent.launcher.orders import Exited
-from ctld.agent.messages import Cause, Ended, Unwell
+from ctld.agent.messages import LAUNCH_FAILED, Cause, Ended, Unwell
 from ctld.agent.runs import BATCH, EPILOG, PROLOG, Phase, Run, kind_of
 
 
@@ -24,7 +24,7 @@ def node_problem(run: Run, exited: Exited) -> str:
     if exited.stuck:
         return f"Kill task failed: job {run.launch.job} has a process that SIGKILL does not end"
     if kind == BATCH and exited.node_at_fault:
-        return f"Job launch failed: {exited.failure}"
+        return LAUNCH_FAILED + exited.failure
     # A prolog that was stopped with its job has not failed.
     if (kind, run.phase) in ((PROLOG, Phase.PROLOG), (EPILOG, Phase.EPILOG)) and failure(exited):
         return f"{kind.title()} error: {failure(exited)}"

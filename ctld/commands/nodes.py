@@ -51,6 +51,8 @@ class NodesHeard:
     """These have had no agent for SlurmdTimeout."""
     unwell: tuple[tuple[str, str], ...] = ()
     """Nodes to drain, with the reason."""
+    mended: tuple[tuple[str, str], ...] = ()
+    """Nodes to undrain, if this is still the reason."""
 
 
 @record
@@ -62,12 +64,17 @@ class UpdateNode:
 
 @decides(NodesHeard)
 def _nodes_heard(state: State, command: NodesHeard, context: Context) -> Decision:
-    now, reasons = context.now, dict(command.unwell)
+    now, reasons, mended = context.now, dict(command.unwell), dict(command.mended)
 
     def drained(name: str, status: NodeStatus) -> NodeStatus:
         return _drained(status, reasons[name], now)
 
+    def undrained(name: str, status: NodeStatus) -> NodeStatus:
+        is_mended = (status.reason, status.reason_uid) == (mended[name], SYSTEM_UID)
+        return without(status, drain=True) if is_mended else status
+
     def events() -> Iterator[Event]:
+        yield from change_nodes(state, mended, undrained)
         for registration in command.registrations:
             yield from _register(state, registration, context)
         yield from change_nodes(

@@ -27,6 +27,7 @@ log = structlog.get_logger()
 
 MAX_ENDS_A_COMMAND = 500
 RETRY_S = 1.0
+ROOM_CHECK_PERIOD_S = 2.0
 _EVENTS = frozenset(kind.__name__ for kind in (Configured, NodesChanged, job_events.Signalled))
 _NO_NEWS = NodesHeard()
 
@@ -54,6 +55,7 @@ async def run(world: World, arrivals: trio.abc.ReceiveChannel[Arrival], epoch: i
         nursery.start_soon(manager.read_mailbox)
         nursery.start_soon(manager.keep_log_informed)
         nursery.start_soon(manager.check_health)
+        nursery.start_soon(manager.check_room)
         nursery.start_soon(manager.postman.deliver)
         while True:
             nursery.start_soon(manager.converse, await arrivals.receive())
@@ -69,6 +71,7 @@ class _Manager:
         self._extensions = [make(world, self._fleet) for make in EXTENSIONS]
         self._has_news = trio.Event()
         self._reconfigured = trio.Event()
+        self._spool_filled = trio.Event()
 
     async def read_mailbox(self) -> None:
         while True:
@@ -103,6 +106,8 @@ class _Manager:
         elif isinstance(event, NodesChanged):
             for name in hostlist.expand(event.nodes):
                 self._roll.status_changed(name, event.status)
+            if event.status.reason == messages.NO_ROOM:
+                self._spool_filled.set()
 
     def _signal(self, event: job_events.Signalled, commit: NodesCommitted) -> None:
         target = messages.Target.STEPS
@@ -167,6 +172,13 @@ class _Manager:
                     nodes = tuple(sorted(session.agent.nodes))
                     session.agent.send(messages.CheckHealth(config.health_check, nodes))
 
+    async def check_room(self) -> None:
+        while True:
+            self._spool_filled = trio.Event()
+            if not self._roll.ask_for_room():
+                await self._spool_filled.wait()
+            await trio.sleep(ROOM_CHECK_PERIOD_S)
+
     async def converse(self, arrival: Arrival) -> None:
         async with link.to_agent(arrival.stream) as line:
             try:
@@ -194,13 +206,17 @@ class _Manager:
         if not session.welcomed or session not in self._roll.sessions:
             return session.close("the agent spoke out of turn")
         for report in reports:
-            if isinstance(report, messages.Ended):
-                self._fleet.ended(agent, report)
-            elif not isinstance(report, messages.Unwell):
-                for extension in self._extensions:
-                    extension.report(agent, report)
-            elif report.node in agent.nodes:
-                self._fleet.unwell[report.node] = report.reason
-        if self._fleet.ends or self._fleet.unwell:
+            match report:
+                case messages.Ended():
+                    self._fleet.ended(agent, report)
+                case messages.Unwell():
+                    if report.node in agent.nodes:
+                        self._fleet.unwell[report.node] = report.reason
+                case messages.HasRoom():
+                    self._roll.have_room |= agent.nodes.intersection(report.nodes)
+                case _:
+                    for extension in self._extensions:
+                        extension.report(agent, report)
+        if self._fleet.ends or self._fleet.unwell or self._roll.have_room:
             self._has_news.set()
         return None

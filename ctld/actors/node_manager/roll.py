@@ -46,6 +46,7 @@ class Roll:
     def __init__(self, fleet: Fleet, statuses: dict[str, NodeStatus]) -> None:
         self.statuses = statuses
         self.sessions: dict[Session, None] = {}
+        self.have_room: set[str] = set()
         self._fleet = fleet
         self._session_of: dict[str, Session] = {}
         self._unregistered: dict[Session, None] = {}
@@ -60,7 +61,7 @@ class Roll:
 
     @property
     def next_news_at(self) -> float:
-        return -math.inf if self._unregistered else self._absences.soonest
+        return -math.inf if self._unregistered or self.have_room else self._absences.soonest
 
     def arrive(self, arrival: Arrival, hello: messages.Hello, line: link.Link) -> Session:
         """Raises `Unwelcome`."""
@@ -105,6 +106,14 @@ class Roll:
         if name not in self._session_of and not status.down:  # It may have been resumed too soon.
             self._miss([name])
 
+    def ask_for_room(self) -> bool:
+        """Whether any node is drained for a full spool. It may share its disk with the log."""
+        full = [name for name, status in self.statuses.items() if status.reason == messages.NO_ROOM]
+        for name in full:
+            if agent := self._fleet.agent_of.get(name):
+                agent.send(messages.CheckRoom((name,)))
+        return bool(full)
+
     def _wanted(self, session: Session) -> list[str]:
         names = session.hello.nodes or session.arrival.nodes
         known = self._fleet.nodes
@@ -142,8 +151,9 @@ class Roll:
             absent=tuple(name for name, down in due if not down),
             silent=tuple(name for name, down in due if down),
             unwell=tuple(self._fleet.unwell.items()),
+            mended=tuple((name, messages.NO_ROOM) for name in sorted(self.have_room)),
         )
-        self._unregistered, self._fleet.unwell = {}, {}
+        self._unregistered, self._fleet.unwell, self.have_room = {}, {}, set()
         return news, sessions
 
     def _registration(self, session: Session) -> Registration:

@@ -12,6 +12,9 @@ import msgpack
 RunId = tuple[int, int]
 """A job id and an attempt number."""
 
+SPOOL_FULL = "the spool is full"
+"""The `failure` of a task whose script could not be written."""
+
 
 class Keep(NamedTuple):
     """Hold the agent's memo of a run, and drop the exits of all its tasks but those `awaited`."""

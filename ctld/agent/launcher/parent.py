@@ -4,6 +4,7 @@ Orphans come to the launcher, and their marks say whose they are. When a task en
 killed, and its exit is announced once they are gone. After a TERM they have until the KILL.
 """
 
+import errno
 import itertools
 import os
 import resource
@@ -15,6 +16,7 @@ import msgpack
 
 from ctld.agent.launcher import cgroups, marks, processes
 from ctld.agent.launcher.orders import (
+    SPOOL_FULL,
     Confine,
     Exited,
     Forget,
@@ -130,7 +132,8 @@ class Parent:
                 pid = self._spawner.start(spawn, script, entries, mark)
             except OSError as error:
                 _remove(script)
-                failure = f"cannot start a process: {error}"
+                is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+                failure = SPOOL_FULL if is_full else f"cannot start a process: {error}"
         if failure:
             self._announce(Exited(spawn.run, spawn.task, 1, failure=failure, node_at_fault=True))
         else:
