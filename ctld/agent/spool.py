@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import resource
 import socket
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from ctld.agent.launcher import handover, orders
 log = structlog.get_logger()
 
 _RESTART_PAUSE_S = 0.2
+_OPEN_FILES = 1 << 17
 _ENOUGH_ROOM_BYTES = 1 << 20
 
 
@@ -134,6 +136,9 @@ async def serve(spool: Path, settings: service.Settings, daemons: Sequence[int] 
 
     `daemons` are the pids of any other processes of ctld's that share this one's cgroup.
     """
+    # Steps need a few descriptors for each task. Jobs inherit the limit, as they do slurmd's.
+    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, _OPEN_FILES), hard_limit))
     host = attrs.evolve(settings.host, spool_has_room=lambda: _has_room(spool))
     settings = attrs.evolve(settings, host=host)
     while True:

@@ -43,6 +43,8 @@ class Extension(Protocol):
 
     def connected(self, agent: Agent) -> None: ...
 
+    async def serve(self) -> None: ...
+
 
 EXTENSIONS: tuple[Callable[[World, Fleet], Extension], ...] = ()
 
@@ -57,6 +59,8 @@ async def run(world: World, arrivals: trio.abc.ReceiveChannel[Arrival], epoch: i
         nursery.start_soon(manager.check_health)
         nursery.start_soon(manager.check_room)
         nursery.start_soon(manager.postman.deliver)
+        for extension in manager.extensions:
+            nursery.start_soon(extension.serve)
         while True:
             nursery.start_soon(manager.converse, await arrivals.receive())
 
@@ -65,11 +69,11 @@ class _Manager:
     def __init__(self, world: World, standing: NodesStanding, epoch: int) -> None:
         self.postman = mail.Postman()
         self._world, self._epoch = world, epoch
-        self._fleet = Fleet(standing.config, world.now)
+        self._has_news = trio.Event()
+        self._fleet = Fleet(standing.config, world.now, lambda: self._has_news.set())
         self._fleet.track(standing.attempts, seen_starting=False)
         self._roll = Roll(self._fleet, standing.node_status)
-        self._extensions = [make(world, self._fleet) for make in EXTENSIONS]
-        self._has_news = trio.Event()
+        self.extensions = [make(world, self._fleet) for make in EXTENSIONS]
         self._reconfigured = trio.Event()
         self._spool_filled = trio.Event()
 
@@ -79,7 +83,7 @@ class _Manager:
             if isinstance(letter.message, NodesCommitted):
                 self._committed(letter.message)
             else:
-                for extension in self._extensions:
+                for extension in self.extensions:
                     extension.letter(letter)
 
     def _committed(self, commit: NodesCommitted) -> None:
@@ -93,7 +97,7 @@ class _Manager:
         for event in events:
             if isinstance(event, job_events.Signalled):
                 self._signal(event, commit)
-        for extension in self._extensions:
+        for extension in self.extensions:
             extension.committed(commit)
         if events or self._fleet.ends:
             self._has_news.set()
@@ -134,19 +138,22 @@ class _Manager:
         """One command at a time, so the log hears things in order and a busy spell is batched."""
         fleet = self._fleet
         while True:
-            if not fleet.ends and not fleet.unwell:
+            if not (fleet.ends or fleet.unwell or fleet.commands):
                 with trio.move_on_at(self._roll.next_news_at):
                     await self._has_news.wait()
             self._has_news = trio.Event()
             # The ends are taken first: any node that they blame must be drained before it is free.
             ends, fleet.ends = fleet.ends[:MAX_ENDS_A_COMMAND], fleet.ends[MAX_ENDS_A_COMMAND:]
+            commands, fleet.commands = fleet.commands, []
             news, sessions = self._roll.take_news()
             if news != _NO_NEWS:
                 await self._perform(news)
             for session, nodes in sessions.items():
                 if self._roll.registered(session, nodes, self._epoch):
-                    for extension in self._extensions:
+                    for extension in self.extensions:
                         extension.connected(session.agent)
+            for command in commands:
+                await self._perform(command)
             if ends:
                 await self._perform(AttemptsEnded(tuple(ends)))
 
@@ -215,7 +222,7 @@ class _Manager:
                 case messages.HasRoom():
                     self._roll.have_room |= agent.nodes.intersection(report.nodes)
                 case _:
-                    for extension in self._extensions:
+                    for extension in self.extensions:
                         extension.report(agent, report)
         if self._fleet.ends or self._fleet.unwell or self._roll.have_room:
             self._has_news.set()

@@ -54,14 +54,15 @@ class Attempt:
 
 
 class Fleet:
-    def __init__(self, config: Config, now: Callable[[], float]) -> None:
+    def __init__(self, config: Config, now: Callable[[], float], wake: Callable[[], None]) -> None:
         self.attempts: dict[RunId, Attempt] = {}
         self.agent_of: dict[str, Agent] = {}
         """By node, from the moment that the log has the agent's registration."""
         self.ends: list[AttemptEnd] = []
         """For the log, like `unwell`."""
         self.unwell: dict[str, str] = {}
-        self._now = now
+        self.commands: list[object] = []
+        self._now, self._wake = now, wake
         self._on_node: dict[str, dict[RunId, Attempt]] = {}
         self.configure(config)
 
@@ -70,6 +71,11 @@ class Fleet:
         self.nodes: dict[str, NodeGroup] = {
             name: group for group in config.nodes for name in hostlist.expand(group.names)
         }
+
+    def ask_log(self, command: object) -> None:
+        """It is performed before any end of an attempt that is reported after it."""
+        self.commands.append(command)
+        self._wake()
 
     def on_nodes(self, nodes: Iterable[str]) -> dict[RunId, Attempt]:
         found = {key: each for n in nodes for key, each in self._on_node.get(n, {}).items()}
