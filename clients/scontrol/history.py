@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import pwd
-
-from protocol.values import format_instant
-
 from ..connection import pages
+from ..display import instant, user_name
 from ..running import escape
 from .wait import job_refs
 
@@ -41,14 +38,7 @@ def history(words: list[str], options: Values) -> int:
 def _lines(job: dict[str, Any]) -> list[str]:
     lines = [job["summary"] + "."]
     for event in job["events"]:
-        when = format_instant(event["time"]) + "  " if event["time"] else ""
-        by = f" (by {_user_name(event['uid'])})" if event["uid"] >= 0 else ""
+        when = instant(event["time"]) + "  " if event["time"] else ""
+        by = f" (by {user_name(event['uid'])})" if event["uid"] >= 0 else ""
         lines.append(f"  {when}{event['text']}{by}")
     return [*lines, "", job["note"]] if "note" in job else lines
-
-
-def _user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return f"uid {uid}"

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import sys
 
-from protocol.values import parse_list
-
 from ..connection import controller
+from ..job_list import split_refs
 from ..running import Failure, escape
 
 TYPE_CHECKING = False
@@ -31,13 +30,7 @@ def exit_status(rows: Iterable[Sequence[Any]]) -> int:
 
 
 def job_refs(verb: str, words: list[str]) -> list[str]:
-    """Ids between blanks or commas. A comma inside `12_[1,3]` separates nothing."""
-    refs: list[str] = []
-    for part in parse_list(",".join(words)):
-        if refs and refs[-1].count("[") > refs[-1].count("]"):
-            refs[-1] += "," + part
-        else:
-            refs.append(part)
+    refs = split_refs(" ".join(words))
     if not refs:
         raise Failure(f"{verb} needs a job id, such as: scontrol {verb} 12")
     return refs

@@ -4,7 +4,8 @@ A job is admitted if at least one of its candidates could ever run. Each refusal
 then Slurm's own words for it on a line of their own.
 """
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 from ctld.commands import job_bounds
 from ctld.commands.registry import Refusal
@@ -12,6 +13,7 @@ from ctld.model.accounts import ROOT
 from ctld.model.cluster import Cluster
 from ctld.model.config import Partition
 from ctld.model.jobs import Job, Origin, Route, Shape, Terms
+from ctld.model.layout import Layout
 from ctld.model.limits import Measure, governing_qos
 from ctld.model.queue import MAX_CANDIDATES
 from ctld.model.state import State, counted_routes
@@ -23,6 +25,10 @@ from ctld.policy.wording import describe_block
 from protocol import hostlist
 
 Pairs = tuple[tuple[str, str], ...]
+Destinations = tuple[tuple[Any, ...], list[tuple[Route, Route]]]
+
+_WHITHER = Terms._fields.index("limit_s")  # The fields before it say whose job it is, and where.
+_DESTINATIONS_KEPT = 4096
 
 _SLURM_WORDS = {
     "account": "Invalid account or account/partition combination specified",
@@ -39,6 +45,8 @@ _SLURM_WORDS = {
     "gres": "Invalid generic resource (gres) specification",
     "node": "Invalid node name specified",
     "impossible": "Requested node configuration is not available",
+    "memory": "Memory specification can not be satisfied\n"
+    "Requested node configuration is not available",
     "time_limit": "Requested time limit is invalid (missing or exceeds some limit)",
     "node_count": "Node count specification invalid",
     "limit": "Job violates accounting/QOS policy"
@@ -71,26 +79,39 @@ def admit(state: State, catalog: Catalog, origin: Origin, shape: Shape, terms: T
     shape = job_bounds.tidy_shape(shape)
     job_bounds.check_terms(terms)
     _check_shape(cluster, shape)
-    terms = terms._replace(account=_account(cluster, terms))
-    terms = terms._replace(reservations=_reservations(cluster, terms))
-    terms = terms._replace(partitions=_partitions(cluster, terms, origin))
-    _check_candidates(len(terms.partitions) * len(set(terms.qos)) * len(terms.reservations or "-"))
-    terms = terms._replace(qos=_qos(cluster, terms))
-    routes = routes_of(cluster, terms, ())
-    _check_candidates(len(routes))
-    found = {route: _obstacle(cluster, catalog, shape, terms, route) for route in routes}
-    viable = {route._replace(reservation=""): None for route in routes if found[route] is None}
-    needed = terms.partitions if cluster.config.enforce_part_limits == "ALL" else ()
-    unmet = set(needed) - {route.partition for route in viable}
-    if unmet or not viable:
-        raise _joined(
-            [
-                why
-                for route, why in found.items()
-                if why and (route.partition in unmet or not viable)
-            ]
-        )
+    whither, routes = _destinations(cluster, terms, origin)
+    terms = Terms(*whither, *terms[_WHITHER:])
+    viable: dict[Route, None] = {}
+    obstacles = {}
+    for route, unreserved in routes:
+        if obstacle := _obstacle(cluster, catalog, shape, terms, route):
+            obstacles[route] = obstacle
+        else:
+            viable[unreserved] = None
+    if not viable:
+        raise _joined(list(obstacles.values()))
+    if cluster.config.enforce_part_limits == "ALL":
+        served = {route.partition for route in viable}
+        if unmet := [why for route, why in obstacles.items() if route.partition not in served]:
+            raise _joined(unmet)
     return Admitted(shape, terms, tuple(viable))
+
+
+def _destinations(cluster: Cluster, terms: Terms, origin: Origin) -> Destinations:
+    """The first fields of the terms, settled, and each route with and without its reservation."""
+    known: dict[object, Destinations] = cluster.memo("destinations")
+    key = terms[:_WHITHER], origin.uid, origin.groups
+    if key not in known:
+        terms = terms._replace(account=_account(cluster, terms))
+        terms = terms._replace(reservations=_reservations(cluster, terms))
+        terms = terms._replace(partitions=_partitions(cluster, terms, origin))
+        terms = terms._replace(qos=_qos(cluster, terms))
+        _check_candidates(cluster, terms)
+        if len(known) >= _DESTINATIONS_KEPT:
+            known.clear()
+        routes = [(each, each._replace(reservation="")) for each in routes_of(cluster, terms)]
+        known[key] = terms[:_WHITHER], routes
+    return known[key]
 
 
 def bar(state: State, admitted: Admitted, count: int, present: Job | None = None) -> Pairs:
@@ -117,11 +138,13 @@ def bar(state: State, admitted: Admitted, count: int, present: Job | None = None
 
 
 def _joined(refusals: list[Refusal]) -> Refusal:
-    causes = dict.fromkeys(str(each).rpartition("\n")[0] for each in refusals)
+    causes = dict.fromkeys(str(each).partition("\n")[0] for each in refusals)
     return refusal(refusals[0].code, "\n".join(list(causes)[:8]))
 
 
-def _check_candidates(count: int) -> None:
+def _check_candidates(cluster: Cluster, terms: Terms) -> None:
+    flexible = any("FLEX" in cluster.reservations[name].flags for name in terms.reservations)
+    count = len(terms.partitions) * len(terms.qos) * max(1, len(terms.reservations) + flexible)
     if count > MAX_CANDIDATES:
         what = "the job, with each of its partitions, QOS and reservations,"
         raise job_bounds.too_large(what, count, MAX_CANDIDATES, "candidates")
@@ -136,7 +159,8 @@ def _check_shape(cluster: Cluster, shape: Shape) -> None:
             raise refusal("feature", str(error)) from None
         if unknown:
             raise refusal("feature", f"no node has the feature {min(unknown)}")
-    if both := _nodes(cluster, shape.nodelist) & _nodes(cluster, shape.exclude):
+    named = shape.nodelist or shape.exclude
+    if named and (both := _nodes(layout, shape.nodelist) & _nodes(layout, shape.exclude)):
         raise refusal("impossible", f"node {min(both)} is both required and excluded")
     for name, _ in (*shape.gres_per_node, *shape.gres_per_task, *shape.gres_per_job):
         if name not in layout.gres_names:
@@ -149,14 +173,22 @@ def _check_shape(cluster: Cluster, shape: Shape) -> None:
             raise refusal("license", f"it asks for {count} of licence {name}; there are {total}")
 
 
-def _nodes(cluster: Cluster, text: str) -> set[str]:
-    try:
-        names = set(hostlist.expand(text))
-    except ValueError as error:
-        raise refusal("node", str(error)) from None
-    if unknown := [name for name in names if name not in cluster.layout.index]:
-        raise refusal("node", f"there is no node {min(unknown)}")
+def _nodes(layout: Layout, text: str) -> frozenset[str]:
+    names, fault = _read_nodes(layout, text)
+    if fault:
+        raise refusal("node", fault)
     return names
+
+
+@functools.lru_cache(64)
+def _read_nodes(layout: Layout, text: str) -> tuple[frozenset[str], str]:
+    try:
+        names = frozenset(hostlist.expand(text))
+    except ValueError as error:
+        return frozenset(), str(error)
+    if unknown := names - layout.index.keys():
+        return frozenset(), f"there is no node {min(unknown)}"
+    return names, ""
 
 
 def _account(cluster: Cluster, terms: Terms) -> str:
@@ -260,7 +292,8 @@ def _obstacle(
         return refusal(_ACCESS_CODES[block.reason], describe_block(cluster, route, block))
     need = catalog.need(shape, route.partition, route.reservation)
     if need.impossible:
-        return refusal("impossible", need.impossible)
+        of_memory = "M of memory" in need.impossible or "MaxMemPerNode" in need.impossible
+        return refusal("memory" if of_memory else "impossible", need.impossible)
     block = job_block(cluster, route, need.least, time_limit_s(cluster, terms, route))
     if block is None:
         return None

@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 
 from ctld.commands import targets
+from ctld.commands.effort import Effort
 from ctld.commands.endings import stop_job
 from ctld.commands.permissions import Action, denial, may, require
 from ctld.commands.registry import Context, Decision, Refusal, decides
@@ -68,7 +69,7 @@ class _Sweep:
     def __init__(self, state: State, command: Cancel, context: Context) -> None:
         self._state, self._command, self._context = state, command, context
         self._matches = matcher(command.filter)
-        self._errors = Errors()
+        self._errors, self._effort = Errors(), Effort()
         self._done: list[str] = []
         self._before = 0
 
@@ -83,8 +84,8 @@ class _Sweep:
         reply.update(errors=tuple(self._errors), done=tuple(self._done), before=self._before)
 
     def _by_id(self, text: str) -> Iterator[Event]:
-        state, caller, ref = self._state, self._context.caller, targets.parse_ref(text)
-        found = targets.reach(state, ref)
+        state, caller = self._state, self._context.caller
+        ref, found = targets.seek(state, text, self._effort)
         if not found.touched:
             finished = "Job/step already completing or completed"
             raise targets.absence(state, self._context.history, ref, finished)

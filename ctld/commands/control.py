@@ -1,4 +1,4 @@
-"""Hold, release, suspend, resume and requeue. Asking for what already holds changes nothing."""
+"""Hold, release, suspend, resume and requeue. Each job that is named is judged by itself."""
 
 from collections.abc import Sequence
 
@@ -83,7 +83,9 @@ def _suspend(state: State, command: Suspend, context: Context) -> Decision:
 def _resume(state: State, command: Resume, context: Context) -> Decision:
     def resume(job: Job) -> Sequence[Event]:
         _check_pausable(state, context, job)
-        return [ev.Resumed(job.id)] if job.state is JobState.SUSPENDED else []
+        if job.state is not JobState.SUSPENDED:
+            raise Refusal("Job is not suspended", "running")
+        return [ev.Resumed(job.id)]
 
     return Rounds(state, context, resume).decide(command.jobs)
 

@@ -38,7 +38,6 @@ class Action(enum.Enum):
     GRANT_ADMIN = "grant an AdminLevel"
     RECONFIGURE = "reconfigure the cluster"
     KILL_ACTOR = "kill an actor"
-    ISSUE_CREDENTIALS = "admit a node"
 
 
 _ADMINISTRATORS = (Role.ADMINISTRATOR,)
@@ -68,7 +67,6 @@ ALLOWED: dict[Action, tuple[Role, ...]] = {
     Action.GRANT_ADMIN: _ADMINISTRATORS,
     Action.RECONFIGURE: _ADMINISTRATORS,
     Action.KILL_ACTOR: _ADMINISTRATORS,
-    Action.ISSUE_CREDENTIALS: _ADMINISTRATORS,
 }
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from ctld.commands import job_bounds
 from ctld.commands.admission import Admitted, admit, bar
 from ctld.commands.dependencies import Judge
+from ctld.commands.effort import Effort
 from ctld.commands.job_bounds import invalid
 from ctld.commands.permissions import Action, require
 from ctld.commands.registry import Caller, Context, Decision, Refusal, blob_digest, decides
@@ -95,12 +96,15 @@ class Intake:
         self._digests: dict[tuple[int, Callable[[bytes], None]], bytes | Refusal] = {}
         self._origins: dict[tuple[Any, ...], Origin] = {}
         self._admitted: dict[tuple[Shape, Terms], Admitted] = {}
+        self._effort = Effort()
         self._kept: set[int] = set()
         self.blobs: list[bytes] = []  # Of accepted jobs only.
 
     def take(self, request: JobRequest) -> Submitted:
         state, job_id = self._state, self._state.next_job_id
         spec, admitted = self._spec(request)
+        if "," in request.array:
+            self._effort.on_indexes(request.array)
         array, tasks = _parse_array(state, request) if request.array else (None, ())
         barred = bar(state, admitted, array.size if array else 1)
         dependency, begin_at = None, request.begin_at
@@ -108,6 +112,7 @@ class Intake:
             job_bounds.check_value("begin_at", begin_at)
             job = Job(job_id, spec, self._now, array_id=job_id if array else 0)
             if request.dependency:
+                self._effort.on_dependency(request.dependency)
                 dependency, allowed_at = self._judge.resolve(request.dependency, job)
                 begin_at = max(begin_at, allowed_at)
             check_deadline(job, max(begin_at, self._now))
@@ -170,6 +175,8 @@ class Intake:
             state, caller = self._state, self._caller
             if terms.nice < 0 or terms.priority != UNSET:
                 require(state, caller, Action.FAVOUR)
+            self._effort.on_hosts(shape.nodelist)
+            self._effort.on_hosts(shape.exclude)
             own = terms._replace(user=caller.user)
             found = admit(state, self._catalog, origin, shape, own)
             found = self._admitted[shape, terms] = found._replace(terms=_first_equal(found.terms))

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from ctld.commands.effort import Effort
 from ctld.commands.registry import Context, Decision, Refusal
 from ctld.model import spans
 from ctld.model.events import Event
@@ -81,6 +82,18 @@ def reach(state: State, ref: Ref) -> Reach:
     return Reach(jobs, record, taken, left) if taken else Reach(jobs)
 
 
+def seek(state: State, text: str, effort: Effort) -> tuple[Ref, Reach]:
+    """`parse_ref` and `reach`, within a request's budget."""
+    effort.on_indexes(text.partition("_")[2])
+    ref = parse_ref(text)
+    record = state.jobs.get(ref.job_id)
+    if ref.tasks and record:
+        effort.spend(len(record.waiting_tasks))
+    found = reach(state, ref)
+    effort.spend(len(found.jobs))
+    return ref, found
+
+
 def _partition(tasks: Spans, wanted: Spans) -> tuple[Spans, Spans]:
     try:
         return spans.partition(tasks, wanted)
@@ -99,7 +112,11 @@ def _tasks_among(split: dict[int, int], wanted: Spans | None) -> list[int]:
 def lives(state: State, ref: Ref) -> bool:
     if ref.tasks is None:
         return ref.job_id in state.jobs or ref.job_id in state.arrays
-    return bool(reach(state, ref).touched)
+    if spans.count(ref.tasks) > 1:
+        return bool(reach(state, ref).touched)
+    task, record = ref.tasks[0][0], state.jobs.get(ref.job_id)
+    waits = record is not None and spans.contains(record.waiting_tasks, task)
+    return waits or task in state.array_tasks.get(ref.job_id, ())
 
 
 def live_jobs(state: State, ref: Ref) -> list[Job]:
@@ -165,6 +182,7 @@ class Rounds:
         self._act, self._revive = act, revive
         self._errors = Errors()
         self._splits_left = MAX_SPLITS
+        self.effort = Effort()
 
     def decide(self, texts: Sequence[str]) -> Decision:
         check_ref_count(texts)
@@ -192,8 +210,8 @@ class Rounds:
         return self._each(jobs, self._act)
 
     def _meant(self, text: str) -> Iterator[Event]:
-        state, history, ref = self._state, self._context.history, parse_ref(text)
-        found = reach(state, ref)
+        state, history = self._state, self._context.history
+        ref, found = seek(state, text, self.effort)
         finished: list[Job] = []
         if self._revive:
             finished += itertools.islice(finished_jobs(state, history, ref), self._splits_left + 1)

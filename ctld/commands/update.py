@@ -141,7 +141,13 @@ def _update(state: State, command: UpdateJob, context: Context) -> Decision:
     if not 0 < len(command.changes) <= MAX_CHANGES:
         raise invalid(f"name from 1 to {MAX_CHANGES} fields to change, such as TimeLimit=30")
     changes = [_parse_change(key, text) for key, text in command.changes]
-    rounds = Rounds(state, context, lambda job: _Draft(state, context, job).events(changes))
+    dependency = ",".join(change.value for change in changes if change.key == "Dependency")
+
+    def update(job: Job) -> Sequence[Event]:
+        rounds.effort.on_dependency(dependency)
+        return _Draft(state, context, job).events(changes)
+
+    rounds = Rounds(state, context, update)
     return rounds.decide(command.jobs)
 
 
@@ -247,7 +253,9 @@ class _Draft:
             return
         self._check_spec(spec)
         barred = job.barred
-        if job.run is None and (spec.shape, spec.terms) != (job.spec.shape, job.spec.terms):
+        # A change of rank alone is allowed even where the job could not be submitted today.
+        ranked = job.spec.terms._replace(nice=spec.terms.nice, priority=spec.terms.priority)
+        if job.run is None and (spec.shape, spec.terms) != (job.spec.shape, ranked):
             admitted = admit(state, self._context.catalog, spec.origin, spec.shape, spec.terms)
             barred = bar(state, admitted, job.task_count, present=job)
             spec = spec._replace(shape=admitted.shape, terms=admitted.terms)
@@ -260,6 +268,7 @@ class _Draft:
         if new.account != old.account and self._job.spec.origin.uid != self._context.caller.uid:
             require(self._state, self._context.caller, Action.UPDATE, account=new.account)
         job_bounds.check_value("name", spec.name)
+        job_bounds.check_terms(spec.terms)
         job_bounds.check_options(spec.options)
         job_bounds.check_directory("work_dir", spec.origin.work_dir)
         if self._job.run is None:

@@ -214,6 +214,7 @@ class Step(NamedTuple):
     overlaps: bool = False
     ended_at: float = 0.0
     outcome: Outcome | None = None
+    stop: Stop | None = None
 
 
 class Job(NamedTuple):

@@ -34,12 +34,12 @@ def _parse_range(text: str) -> range:
 
 
 def format_spans(spans: Spans) -> str:
-    """As Slurm prints them: `3-10`, `1-9:2` for one long stride, else `0,2,4,6,9`."""
+    """As Slurm prints them: `3-10`, `1-99:2` for a long stride, else `0,2,4,6,9`."""
     parts = []
     for each in itertools.starmap(range, spans):
         if len(each) > 1 and each.step == 1:
             parts.append(f"{each[0]}-{each[-1]}")
-        elif len(each) > (2 if len(spans) == 1 else 16):
+        elif len(each) > 10:
             parts.append(f"{each[0]}-{each[-1]}:{each.step}")
         else:
             parts += map(str, each)

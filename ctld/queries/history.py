@@ -77,7 +77,7 @@ class _Teller:
 
     def _rows(self, job: Job) -> Iterator[tuple[int, float, int, str, str]]:
         spec: Spec | None = None
-        since, pruned = job.submitted_at, 0
+        since, pruned, queued_as = job.submitted_at, 0, ""
         for seq in dict.fromkeys(job.trail):
             entry = self._entry(seq)
             if entry is None:
@@ -85,6 +85,10 @@ class _Teller:
                 continue
             event = entry.events[seq - entry.seq]
             words = happening(event)
+            if isinstance(event, ev.Queued) and words == queued_as:
+                continue
+            if isinstance(event, ev.Queued | ev.Dequeued | ev.Started):
+                queued_as = words
             if isinstance(event, ev.Amended) and spec:
                 words = f"changed: {_difference(spec, event.spec)}"
             elif isinstance(event, ev.Started):

@@ -9,6 +9,7 @@ import signal
 import attrs
 
 from ctld.commands.dependencies import format_condition
+from ctld.commands.starts import BACKFILL
 from ctld.commands.targets import job_label
 from ctld.model import job_events as ev
 from ctld.model import spans
@@ -85,7 +86,8 @@ def present(job: Job, now: float) -> str:
 
 def short_ref(job: Job) -> str:
     """What to type for the job in a command."""
-    return str(job.array_id) if job.is_array_record else job_label(job)
+    label = job_label(job)
+    return label if len(label) <= 80 else f"{job.array_id}_[TASKS]"
 
 
 def place(route: Route) -> str:
@@ -249,7 +251,7 @@ def _dequeued(event: ev.Dequeued) -> str:
 @happening.register
 def _started(event: ev.Started) -> str:
     parts = ", ".join(f"{name} {weight}" for name, weight in event.factors if weight)
-    how = "in a gap ahead of its turn (backfill)" if event.proposer == "backfill" else "in its turn"
+    how = "in a gap ahead of its turn (backfill)" if event.proposer == BACKFILL else "in its turn"
     return (
         f"started on {nodes_of(event.shares)} {how}, with {amounts(event.tres)};"
         f" {place(event.route)}, time limit {duration(event.limit_s)},"

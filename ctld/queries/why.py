@@ -123,7 +123,8 @@ def _place_in_queue(job: Job, standing: Standing, rank: int, factors: dict[str, 
     ]
     if job.spec.terms.priority != UNSET:
         parts = ["set by an administrator"]
-    return f"{where}, with priority {standing.priority}{f' ({listed(parts)})' if parts else ''}."
+    made_of = listed(parts) or "ties go by order of arrival"
+    return f"{where}, with priority {standing.priority} ({made_of})."
 
 
 def _verdict(view: View, job: Job, standing: Standing, diagnosis: Diagnosis | None) -> Lines:
@@ -171,7 +172,7 @@ def _past_the_block(job: Job, block: Block) -> Iterator[str]:
     elif block.reason == "Licenses" or (cap and block.used and block.wanted <= cap.value):
         yield "it can start once enough of those jobs have ended."
         if cap and cap.scope.qos == cap.setter and cap.setter in job.spec.terms.qos:
-            yield f"if you have another QOS, name both, and it uses whichever has room: `{update} QOS=A,B`."
+            yield f"if you have a second QOS, `{update} QOS=A,B` uses whichever has room."
     elif cap or block.reason == "PartitionNodeLimit":
         yield "as it is, it can never start here. Change its size, its partition or its QOS."
     elif block.reason != "Reservation":

@@ -66,7 +66,8 @@ def _term(view: View, job: Job, condition: Condition) -> str:
     subject = f"array {other.array_id} ({other.spec.name})" if whole_array else _named(other)
     which = f"its task {targets.job_label(other)[:40]}" if whole_array else "it"
     verdict = " That can never happen now." if condition.failed else ""
-    return f"{subject} to {_AWAITED[condition.kind]} ({term}); {which} {present(other, view.now)}.{verdict}"
+    standing = f"{which} {present(other, view.now)}"
+    return f"{subject} to {_AWAITED[condition.kind]} ({term}); {standing}.{verdict}"
 
 
 def _awaited(view: View, job: Job, condition: Condition) -> list[Job]:
@@ -86,7 +87,8 @@ def _awaited(view: View, job: Job, condition: Condition) -> list[Job]:
 
 def _search(view: View, job: Job) -> tuple[Link | None, list[Link]]:
     """The nearest failure that began a chain of them, and the jobs that wait for no other."""
-    seen, frontier, ends = {job.id}, deque([(Link(job), False)]), []
+    seen, frontier = {job.id}, deque([(Link(job), False)])
+    ends: list[Link] = []
     for _ in range(_JOBS_SEARCHED):
         if not frontier:
             break
@@ -121,7 +123,7 @@ def _blame(job: Job, culprit: Link) -> Iterator[tuple[str, str]]:
     if stuck.outcome is None:
         yield (
             "",
-            f"{fix} lets job {short_ref(stuck)} go regardless; add a new dependency after the = if needed.",
+            f"{fix} lets that job go regardless, or takes a new dependency.",
         )
     yield "", f"`scancel {short_ref(job)}` gives up on it."
 

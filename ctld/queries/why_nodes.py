@@ -16,12 +16,12 @@ Lines = Iterator[tuple[str, str]]
 _TIME_TO_TYPE_S = 15  # A gap shrinks while the user acts on the advice.
 _JOBS_TOLD = 5
 _REQUIREMENTS = {
-    "nodelist": ("are not in its --nodelist", "drop --nodelist (-w)"),
-    "exclude": ("are in its --exclude", "exclude fewer nodes"),
-    "reservation": ("are outside its reservation", ""),
-    "features": ("lack the features of its --constraint", "relax --constraint"),
-    "cpu": ("have too few CPUs", "ask for fewer CPUs on a node"),
-    "mem": ("have too little memory", "ask for less memory"),
+    "nodelist": ("--nodelist", "drop --nodelist (-w)"),
+    "exclude": ("--exclude", "exclude fewer nodes"),
+    "reservation": ("keeping inside its reservation", ""),
+    "features": ("--constraint", "relax --constraint"),
+    "cpu": ("its need for CPUs", "ask for fewer CPUs on a node"),
+    "mem": ("its need for memory", "ask for less memory"),
 }
 
 
@@ -38,8 +38,8 @@ class NodeStory:
             return self._out_of_service()
         if found.would_delay:
             return (
-                f"there is room for it now, but if it ran for its time limit ({duration(self._limit_s)})"
-                f" it would delay {self._waiting(found.would_delay)}, which is ahead of it."
+                f"there is room for it now, but with its time limit ({duration(self._limit_s)}) it"
+                f" could delay {self._waiting(found.would_delay)}, which is ahead of it."
             )
         if found.running_in_way:
             return "the nodes that could run it are too busy with other jobs."
@@ -63,7 +63,7 @@ class NodeStory:
         total = plural(found.partition_nodes, "node")
         yield "Nodes", f"it needs {found.nodes_needed:,} of the {total} in {found.route.partition}."
         for name, count in found.ruled_out:
-            yield "", f"{count:,} ruled out: they {_requirement(name)[0]}."
+            yield "", f"{_requirement(name)[0]} rules out {plural(count, 'node')}."
         if found.drained:
             why = self._reasons(found.drained)
             yield "", f"{_some(found.drained)} drained: closed to new jobs until resumed{why}."
@@ -84,7 +84,8 @@ class NodeStory:
     def _reservations(self) -> str:
         known = self._view.state.cluster.reservations
         spans = [
-            f"reservation {name}, from {format_instant(each.starts_at)} to {format_instant(each.ends_at)}"
+            f"reservation {name} ({format_instant(each.starts_at)} to"
+            f" {format_instant(each.ends_at)})"
             for name in self._found.reservations_in_way
             if (each := known.get(name))
         ]
@@ -137,7 +138,7 @@ class NodeStory:
             yield "Start", "unknown: it waits for a job that has no time limit."
         elif kept:
             yield "Start", f"planned for {self._when(own.at)} on {own.nodes}."
-            yield "", "It moves up if jobs end early, and back only if a new job outranks it."
+            yield "", "It moves up if jobs end early, and back if another overtakes it."
         else:
             yield (
                 "Start",
@@ -161,7 +162,8 @@ class NodeStory:
             nodes = ",".join(filter(None, (found.drained, found.down)))
             yield f"ask an administrator when {nodes} will be back."
         options = [_requirement(name)[1] for name, _ in found.ruled_out]
-        options += ["drop --exclusive"] * (shape.exclusive and bool(found.busy))
+        if shape.exclusive and found.busy and found.enough_in_service:
+            options.append("drop --exclusive")
         if found.ready and found.nodes_needed > len(hostlist.expand(found.ready)):
             options.append("ask for fewer nodes")
         if any(options):
@@ -171,9 +173,9 @@ class NodeStory:
 
 
 def _requirement(name: str) -> tuple[str, str]:
-    return _REQUIREMENTS.get(name) or (f"have too few of {name}", f"ask for fewer of {name}")
+    return _REQUIREMENTS.get(name) or (f"its need for {name}", f"ask for fewer of {name}")
 
 
 def _some(nodes: str) -> str:
     count = len(hostlist.expand(nodes))
-    return f"{nodes} is" if count == 1 else f"{count:,} ({nodes[:200]}) are"
+    return f"{nodes} is" if count == 1 else f"{count:,} nodes ({nodes[:200]}) are"

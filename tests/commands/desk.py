@@ -130,7 +130,7 @@ class Desk:
         job_id, terms = split[0].job_id if split else job.id, job.spec.terms
         route = Route(terms.user, terms.account, terms.partitions[0], terms.qos[0])
         holds = (Share(node, 1, 1, 0),), (("cpu", 1), ("node", 1))
-        self.given(*split, Started(job_id, job.id, route, *holds, 3600, 1, "main"))
+        self.given(*split, Started(job_id, job.id, route, *holds, 3600, 1, "Main"))
         return self.state.jobs[job_id]
 
     def end(self, *refs, state=JobState.COMPLETED, ended_at=0.0, **outcome):

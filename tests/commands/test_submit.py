@@ -30,7 +30,7 @@ def test_the_typed_order_of_partitions_changes_nothing(desk):
     [
         ({"shape": {"cpus_per_task": 64}}, "configuration is not available"),
         ({"shape": {"min_nodes": 9}}, "configuration is not available"),
-        ({"shape": {"mem_per_node": 10**6}}, "configuration is not available"),
+        ({"shape": {"mem_per_node": 10**6}}, "Memory specification can not be satisfied"),
         ({"shape": {"gres_per_node": [("gpu", 1)]}}, "configuration is not available"),
         ({"shape": {"gres_per_node": [("fpga", 1)]}}, "no node has the generic resource fpga"),
         ({"shape": {"constraint": "ib&opa"}}, "no node has the feature opa"),

@@ -30,7 +30,13 @@ def test_spans_behave_as_sets_do(ours, theirs):
 
 @pytest.mark.parametrize(
     ("typed", "shown"),
-    [("0-6:2,9", "0,2,4,6,9"), ("3,1,2,2", "1-3"), ("1-9:2", "1-9:2"), ("7-10, 3-4", "3-4,7-10")],
+    [
+        ("0-6:2,9", "0,2,4,6,9"),
+        ("3,1,2,2", "1-3"),
+        ("1-9:2", "1,3,5,7,9"),
+        ("1-99:2", "1-99:2"),
+        ("7-10, 3-4", "3-4,7-10"),
+    ],
 )
 def test_lists_are_shown_as_slurm_shows_them(typed, shown):
     assert spans.format_spans(spans.parse_spans(typed)) == shown

@@ -1,0 +1,143 @@
+"""`scontrol why` in the cases that mislead people, through the real commands."""
+
+import json
+import re
+
+import pytest
+
+from tests.harness import ME
+
+NODES = "emulated"
+CONFIG = """
+NodeName=n[1-3] CPUs=4 RealMemory=16000
+NodeName=big CPUs=4 RealMemory=64000 Features=ib
+PartitionName=main Nodes=ALL Default=YES MaxTime=1-0
+PartitionName=own Nodes=n1 PriorityJobFactor=10
+PriorityWeightPartition=1000
+Licenses=solver:1
+"""
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    return shared_cluster
+
+
+def running(cluster, arguments):
+    job = cluster.submit(arguments)
+    cluster.wait_for_state(job, "RUNNING")
+    return job
+
+
+def why(cluster, job):
+    return cluster.run(f"scontrol why {job}")
+
+
+def candidates(cluster, job):
+    return json.loads(cluster.run(f"scontrol --json why {job}"))["jobs"][0]["candidates"]
+
+
+def test_a_busy_node_is_told_from_a_drained_one(cluster):
+    first = running(cluster, "-w n1 --exclusive -t 30")
+    job = cluster.submit("-w n1")
+    said = why(cluster, job)
+    assert "n1 is busy" in said
+    assert f"job {first} of {ME} runs until" in said
+    assert "--nodelist rules out 3 nodes" in said
+    assert f"planned for {cluster.job(first)['EndTime']}" in said
+    assert "drain" not in said
+    cluster.run("scontrol update NodeName=n1 State=DRAIN Reason=fan")
+    said = why(cluster, job)
+    cluster.run("scontrol update NodeName=n1 State=RESUME")
+    assert "n1 is drained: closed to new jobs until resumed (fan)" in said
+    assert "will not help" in said
+    assert "busy" not in said
+    assert "planned" not in said
+
+
+def test_a_job_too_long_for_a_gap_learns_whom_it_would_delay_and_what_fits(cluster):
+    running(cluster, "-N3 --exclusive -t 30")
+    wide = cluster.submit("-N4 --exclusive -t 60")
+    job = cluster.submit("-t 120")
+    said = why(cluster, job)
+    assert f"could delay job {wide} " in said
+    advice = re.search(r"`(scontrol update .* TimeLimit=00:2\d:00)`", said)[1]
+    cluster.run(advice)
+    cluster.wait_for_state(job, "RUNNING")
+    assert "ahead of its turn (backfill)" in cluster.run(f"scontrol history {job}")
+
+
+def test_the_estimate_moves_the_moment_a_job_is_overtaken(cluster):
+    running(cluster, "-N4 --exclusive -t 30")
+    job = cluster.submit("-N4 --exclusive -t 10 --nice=50")
+    (before,) = candidates(cluster, job)
+    rival = cluster.submit("-N4 --exclusive -t 60")
+    (after,) = candidates(cluster, job)
+    assert (before["rank"], after["rank"]) == (1, 2)
+    assert after["planned_start"] - before["planned_start"] == 3600
+    assert re.search(rf"job {rival} .* is ahead of it", why(cluster, job))
+
+
+def test_a_chain_leads_to_the_failure_at_its_root(cluster):
+    chain = [cluster.submit("-H -J fetch")]
+    for _ in range(3):
+        chain.append(cluster.submit(f"-d afterok:{chain[-1]}"))
+    assert f"begins with job {chain[0]} (fetch), which is held" in why(cluster, chain[-1])
+    cluster.run(f"scancel {chain[0]}")
+    said = why(cluster, chain[-1])
+    assert f"job {chain[0]} (fetch) was cancelled" in said
+    assert " -> ".join(map(str, reversed(chain))) in said
+    assert f"scontrol update JobId={chain[1]} Dependency=" in said
+
+
+def test_each_candidate_has_its_own_priority_and_obstacle(cluster):
+    cluster.run("sacctmgr -i add qos capped Priority=10 MaxTRESPerUser=cpu=4")
+    cluster.run("sacctmgr -i add account lab QOS=normal,capped")
+    cluster.run(f"sacctmgr -i add user {ME} account=lab")
+    holder = running(cluster, "-A lab -q capped -w n1 -c4 -t 30")
+    job = cluster.submit("-A lab -q capped,normal -p main,own -w n1 -c2")
+    found = {(each["partition"], each["qos"]): each for each in candidates(cluster, job)}
+    assert {key: each["priority"] for key, each in found.items()} == {
+        (partition, qos): priority
+        for partition, priority in (("main", 100), ("own", 1000))
+        for qos in ("capped", "normal")
+    }
+    lines = dict(map(tuple, found["own", "capped"]["lines"]))
+    assert "4 CPUs (MaxTRESPerUser); in use: 4 CPUs; this job adds 2 CPUs" in lines["Why"]
+    assert f"job {holder}" in lines["In its way"]
+    assert found["own", "normal"]["reason"] == "Resources"
+
+
+def test_requirements_count_the_nodes_that_they_rule_out(cluster):
+    running(cluster, "-w big --exclusive")
+    said = why(cluster, cluster.submit("-C ib --mem=20G"))
+    assert "--constraint rules out 3 nodes" in said
+    assert "its need for memory rules out 3 nodes" in said
+
+
+def test_a_reservation_ahead_is_named_with_the_limit_that_would_fit(cluster):
+    times = "StartTime=now+1hour Duration=60"
+    cluster.run(f"scontrol create reservation Name=pm {times} Nodes=ALL Users=daemon Flags=MAINT")
+    said = why(cluster, cluster.submit("-t 120"))
+    cluster.run("scontrol delete ReservationName=pm")
+    assert "reservation pm" in said
+    assert "TimeLimit=00:5" in said
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("-H", "scontrol release"),
+        ("-b now+1hour", "StartTime=now"),
+        ("-t 2-0", "at most 1-00:00:00 (MaxTime)"),
+        ("-a 1-9%1", "may run 1 task at once"),
+        ("-L solver", "running under the same limit: job"),
+        ("-J taken -d singleton", "since it has the same name"),
+    ],
+)
+def test_other_obstacles(cluster, arguments, words):
+    running(cluster, "-L solver -J taken")
+    job = cluster.submit(arguments)
+    if "%" in arguments:
+        cluster.wait_for_state(f"{job}_1", "RUNNING")
+    assert words in why(cluster, job)
