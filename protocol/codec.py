@@ -70,7 +70,7 @@ def shared(cls: type[T]) -> type[T]:
 
 
 def encode(value: object) -> bytes:
-    return typing.cast(bytes, msgpack.packb(value, default=_flatten))
+    return msgpack.packb(value, default=_flatten)
 
 
 def unpack(data: bytes) -> Any:
@@ -89,7 +89,7 @@ def build_record(raw: tuple[Any, ...]) -> Any:
 
 def check(cls: type[T], raw: object) -> T:
     """A `cls` from an untrusted map or tuple, or `Malformed` naming the field."""
-    return typing.cast(T, _checker(cls)(raw))
+    return typing.cast(T, _checker(typing.cast(Any, cls))(raw))
 
 
 def decode_checked(data: bytes, allowed: Any) -> Any:

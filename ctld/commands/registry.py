@@ -87,7 +87,7 @@ def decides(kind: type[C], op: str = "") -> Callable[[Decide[C]], Decide[C]]:
     return lambda decide: DECIDERS.setdefault(kind, decide)
 
 
-def follows(*kinds: type[E]) -> Callable[[Follow[E]], Follow[E]]:
+def follows(*kinds: type[Event]) -> Callable[[Follow[E]], Follow[E]]:
     """Register a rule that gives the consequences of events, for the same log entry.
 
     Rules run once all of the command's own events are applied, and then for the events of other

@@ -49,7 +49,7 @@ def changes_cluster(kind: type[E]) -> Callable[[ClusterRule[E]], ClusterRule[E]]
     return lambda rule: CLUSTER_RULES.setdefault(kind, rule)
 
 
-def changes_state(kind: type[E]) -> Callable[[StateRule[E]], StateRule[E]]:
+def changes_state(kind: type[E]) -> Callable[[StateRule[E]], StateRule[Any]]:
     return lambda rule: STATE_RULES.setdefault(kind, rule)
 
 

@@ -27,7 +27,7 @@ class Holdings:
         # By resource and node. A resumed job that shares its CPUs takes them below zero.
         self.free: Ints = layout.capacity.copy()
         # Single cells are several times cheaper to change through a memoryview.
-        self._cells = memoryview(self.free.reshape(-1))
+        self._cells = self.free.reshape(-1).data
         self._table: Ints = np.zeros((64, AMOUNTS + len(layout.resources)), np.int64)
         self._used = 0
         self._spare: list[int] = []

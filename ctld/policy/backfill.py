@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctld.model.holdings import FOREVER
 from ctld.model.jobs import NO_LIMIT
 from ctld.model.layout import CPU, Ints, Mask
 from ctld.model.queue import JOINED, Demand, Rows
@@ -50,7 +49,6 @@ class BackfillPass:
         self._started: dict[int, int] = {}
         self._planned: dict[int, list[Plan]] = {}
         self._depth_left = dict.fromkeys(cluster.layout.partitions, cluster.config.reserve_depth)
-        self._unplannable_routes: Mask = np.zeros(len(catalog.queue.routes.values), bool)
         self._unplannable_demands: Mask = np.zeros(len(catalog.queue.demands.values), bool)
         self._failures: dict[Reach, int] = {}
 
@@ -78,15 +76,14 @@ class BackfillPass:
         for job_id, (plan, *more) in list(self._planned.items()):
             if more or len(rows := queue.rows_of(job_id)) == 1 or plan.candidate.times > 1:
                 continue
-            booking = plan.at, plan.candidate.limit_s, plan.shares, plan.candidate.route.partition
-            self.timeline.book(*booking, sign=-1)
+            self._book(plan, -1)
             others = [candidate_at(self.catalog, row) for row in rows if row != plan.candidate.row]
             joined = [each for each in others if queue.rows["standing"][each.row] == JOINED]
             if any(not self._block(each) and self._start(each) for each in joined):
                 self.plans.remove(plan)
                 del self._planned[job_id]
             else:
-                self.timeline.book(*booking)
+                self._book(plan)
 
     def _block(self, candidate: Candidate) -> bool:
         block = self.admission.block(
@@ -119,8 +116,7 @@ class BackfillPass:
             limits += [gap for gap in reversed(self.gaps_s()) if shortest_s <= gap < limit_s]
         for limit_s in limits:
             if shares := self.fit(candidate, 0, limit_s):
-                self.timeline.book(self.timeline.now, limit_s, shares, route.partition)
-                self.admission.room.take(route, self.admission.tres(route, ask, shares), limit_s)
+                self._book(Plan(self.timeline.now, candidate._replace(limit_s=limit_s), shares))
                 self._started[job_id] = self._started.get(job_id, 0) + 1
                 self.starts.append((row, Start(job_id, route, ask, shares, limit_s)))
                 return True
@@ -149,18 +145,15 @@ class BackfillPass:
             nodes = calendar.open_nodes(self.cluster, route, moment, limit_s)
         if slot == 0 and limit_s == NO_LIMIT:
             nodes = nodes & self.unkept
-        until = FOREVER + 1 if slot else timeline.end_of(start, limit_s)
         low = timeline.low(slot, limit_s)
         shares = place(
             self.cluster.layout,
             candidate.need,
             low,
             nodes & (low[CPU] > 0),
-            room.most_nodes(route, until),
+            room.most_nodes(route),
         )
-        if shares and room.block(
-            route, self.admission.tres(route, candidate.ask, shares), limit_s, until
-        ):
+        if shares and room.block(route, self.admission.tres(route, candidate.ask, shares), limit_s):
             return None
         return shares
 
@@ -183,24 +176,21 @@ class BackfillPass:
             nodes = admission.open_nodes(route, candidate.limit_s)
             if nodes is self.cluster.up or admission.could_run_on(need, nodes):
                 self.unkept[need.reach.nodes[nodes[need.reach.nodes]]] = False
-        if self._unplannable_routes[candidate.route_number]:
-            return False
-        # A full reservation keeps nothing, and planned starts count against limits.
-        shortest_s = shortest_limit_s(candidate.ask, candidate.limit_s)
-        block = admission.room.block(route, need.least, shortest_s, FOREVER + 1)
-        if block or route.reservation or not self._depth_left[route.partition]:
-            self._unplannable_routes[candidate.route_number] = True
+        # A full reservation keeps nothing.
+        if route.reservation or not self._depth_left[route.partition]:
             return False
         self._depth_left[route.partition] -= 1
         if plan := self.earliest(candidate):
-            limit_s = plan.candidate.limit_s
-            self.timeline.book(plan.at, limit_s, plan.shares, route.partition)
-            admission.room.plan(
-                route, admission.tres(route, candidate.ask, plan.shares), limit_s, plan.at
-            )
+            self._book(plan)
             self.plans.append(plan)
             self._planned.setdefault(candidate.job_id, []).append(plan)
         return plan is not None
+
+    def _book(self, plan: Plan, sign: int = 1) -> None:
+        """A planned start counts against limits as a real one does."""
+        at, (_, _, route, ask, _, limit_s, *_), shares = plan
+        self.timeline.book(at, limit_s, shares, route.partition, sign)
+        self.admission.room.take(route, self.admission.tres(route, ask, shares), limit_s, sign)
 
     def _may_get_plans(self, rows: Rows) -> Mask:
         open_partitions = [name for name, left in self._depth_left.items() if left]
@@ -208,15 +198,13 @@ class BackfillPass:
             return np.zeros(len(rows), bool)
         numbers = {name: at for at, name in enumerate(self._depth_left)}
         partition = self.catalog.column(
-            "partition", lambda demand, _: numbers.get(demand.partition, -1)
+            "partition to plan in",
+            lambda demand, _: -1 if demand.reservation else numbers.get(demand.partition, -1),
         )
         has_depth = np.array([*self._depth_left.values(), 0]) > 0
         wanted: Mask = has_depth[partition[rows["demand"]].astype(np.int64)]
-        return (
-            wanted
-            & ~self._unplannable_routes[rows["route"]]
-            & ~self._unplannable_demands[rows["demand"]]
-        )
+        wanted &= ~self._unplannable_demands[rows["demand"]]
+        return wanted
 
     def _learn(self, candidate: Candidate) -> None:
         """Bound the time limit with which any job that uses these nodes could start now."""

@@ -14,7 +14,7 @@ _TOKEN = re.compile(r"\*\d{1,9}|[&|,()\[\]]|[^&|,()\[\]*\s]+|\S")
 class Term(NamedTuple):
     operator: str  # What joins it to the terms before it.
     subject: "str | Expression"
-    count: int = 0
+    nodes: int = 0  # How many must have it; 0 for all.
     bracketed: bool = False
 
 
@@ -97,15 +97,15 @@ def _named(token: str) -> str:
 
 
 def _alternatives(terms: Expression) -> tuple[Alternative, ...]:
-    plain = tuple(term for term in terms if not (term.count or term.bracketed))
+    plain = tuple(term for term in terms if not (term.nodes or term.bracketed))
     if len(plain) < len(terms) and any(term.operator == "|" for term in terms):
         raise ValueError("counts and square brackets are joined to the rest with &, not with |")
     quotas = _quotas(terms)
     inside = next((t.subject for t in terms if t.bracketed and not isinstance(t.subject, str)), ())
     if not inside:
         return (Alternative(plain, quotas),)
-    if any(term.count for term in inside):
-        if not all(term.count and term.operator == "&" for term in inside):
+    if any(term.nodes for term in inside):
+        if not all(term.nodes and term.operator == "&" for term in inside):
             raise ValueError("with counts in square brackets, every term needs one, joined by &")
         any_of = tuple(Term("|" if at else "&", t.subject) for at, t in enumerate(inside))
         return (Alternative((*plain, Term("&", any_of)), quotas + _quotas(inside), True),)
@@ -119,4 +119,4 @@ def _alternatives(terms: Expression) -> tuple[Alternative, ...]:
 
 
 def _quotas(terms: Expression) -> tuple[tuple[Expression, int], ...]:
-    return tuple(((Term("&", term.subject),), term.count) for term in terms if term.count)
+    return tuple(((Term("&", term.subject),), term.nodes) for term in terms if term.nodes)

@@ -46,10 +46,10 @@ class Scoring:
         if len(column) < len(routes):
             column = np.concatenate([column, list(map(value, routes[len(column) :]))])
             self._route_columns[name] = column
-        return column[rows["route"]]
+        return column.take(rows["route"])
 
     def by_demand(self, rows: Rows, name: str, value: Callable[[Demand, Need], float]) -> Floats:
-        return self.catalog.column(("factor", name), value)[rows["demand"]]
+        return self.catalog.column(("factor", name), value).take(rows["demand"])
 
     def scale(self, flag: str, values: Iterable[int]) -> int:
         """What a kind of priority is divided by: the largest of its kind."""
@@ -105,12 +105,10 @@ def _job_size(scoring: Scoring, rows: Rows) -> Floats:
     cpu_share = scoring.catalog.least("cpu")[rows["demand"]] / max(1, layout.capacity[CPU].sum())
     if "SMALL_RELATIVE_TO_TIME" in settings.flags:
         size = np.minimum(cpu_share / np.maximum(rows["limit_s"] / 60, 1), 1)
-        size = 1 - size if settings.favor_small else size
     else:
         count = max(1, len(layout.names))
         size = (nodes / count + cpu_share) / 2
-        size = 1 - size if settings.favor_small else size
-    term: Floats = settings.weight_job_size * size
+    term: Floats = settings.weight_job_size * (1 - size if settings.favor_small else size)
     return term
 
 
@@ -191,7 +189,7 @@ def _small_job(scoring: Scoring, rows: Rows) -> Floats:
 
 def _overdue(scoring: Scoring, rows: Rows) -> Floats:
     """Lifts a job to the highest priority, where the oldest goes first."""
-    return (_waited_s(scoring, rows) > scoring.settings.max_overtaken_s) * float(MAX_PRIORITY)
+    return np.where(_waited_s(scoring, rows) > scoring.settings.max_overtaken_s, MAX_PRIORITY, 0.0)
 
 
 class Factor(NamedTuple):

@@ -9,6 +9,7 @@ from ctld.model.jobs import Route
 from ctld.model.layout import CPU, Ints, Layout, Mask
 from ctld.model.queue import JOINED
 from ctld.policy import calendar, constraint
+from ctld.policy.admission import Admission
 from ctld.policy.backfill import BackfillPass, Plan
 from ctld.policy.catalog import Catalog
 from ctld.policy.need import Need, kinds_with
@@ -137,7 +138,9 @@ def _diagnose(backfill: BackfillPass, candidate: Candidate) -> Diagnosis:
         enough_in_service=not need.impossible and admission.could_run_on(need, in_service),
     )
     joined = backfill.catalog.queue.rows["standing"][candidate.row] == JOINED
-    if not (joined and candidate.times) or admission.block(route, candidate.ask, need, limit_s):
+    if not (joined and candidate.times) or Admission(cluster, admission.now).block(
+        route, candidate.ask, need, limit_s
+    ):
         return diagnosis
     return _with_prospects(backfill, candidate, diagnosis, in_service)
 

@@ -122,11 +122,9 @@ class Room:
         self._cluster = cluster
         self._now = now
         self._taken: dict[Scope | None, dict[str, int]] = {}
-        self._planned: dict[Scope | None, list[tuple[int, dict[str, int]]]] = {}
         self._consumed: dict[tuple[Scope, str], float] = {}
 
-    def block(self, route: Route, tres: Amounts, limit_s: int, until: int = 0) -> Block | None:
-        """Planned starts before `until` count as well."""
+    def block(self, route: Route, tres: Amounts, limit_s: int) -> Block | None:
         if block := _partition_block(self._cluster, route, tres, limit_s):
             return block
         counts = dict(tres)
@@ -134,52 +132,46 @@ class Room:
         for cap in self._cluster.bounds(route).caps:
             # Unless it must be safe, a job may start while any of a budget is left.
             span_s = limit_s if safe or cap.limit.measure is not Measure.USED_MINUTES else 1
-            if block := _cap_block(cap, self._used(cap, safe, until), counts, span_s):
+            if block := _cap_block(cap, self._used(cap, safe), counts, span_s):
                 return block
-        return next(self._license_blocks(counts, until), None)
+        return next(self._license_blocks(counts), None)
 
-    def most_nodes(self, route: Route, until: int = 0) -> int:
+    def most_nodes(self, route: Route) -> int:
         most = NO_LIMIT
         for cap in self._cluster.bounds(route).caps:
             if cap.tres == "node" and cap.limit.measure in (Measure.RUNNING, Measure.JOB):
-                most = min(most, cap.value - self._used(cap, False, until))
+                most = min(most, cap.value - self._used(cap, False))
         return most
 
-    def take(self, route: Route, tres: Amounts, limit_s: int) -> None:
+    def take(self, route: Route, tres: Amounts, limit_s: int, sign: int = 1) -> None:
+        """Count a start, whether it is for now or planned. A `sign` of -1 takes it back."""
         for scope in self._scopes(route):
             taken = self._taken.setdefault(scope, {})
             for name, amount in claim(tres, limit_s):
-                taken[name] = taken.get(name, 0) + amount
-
-    def plan(self, route: Route, tres: Amounts, limit_s: int, at: int) -> None:
-        for scope in self._scopes(route):
-            self._planned.setdefault(scope, []).append((at, dict(claim(tres, limit_s))))
+                taken[name] = taken.get(name, 0) + sign * amount
 
     def _scopes(self, route: Route) -> list[Scope | None]:
         """None is the whole cluster, in which licences are counted."""
         return [*self._cluster.bounds(route).scopes, *[None] * bool(self._cluster.config.licenses)]
 
-    def _added(self, scope: Scope | None, name: str, until: int) -> int:
+    def _added(self, scope: Scope | None, name: str) -> int:
         taken = self._taken.get(scope)
-        added = taken.get(name, 0) if taken else 0
-        if until and scope in self._planned:
-            added += sum(counts.get(name, 0) for at, counts in self._planned[scope] if at < until)
-        return added
+        return taken.get(name, 0) if taken else 0
 
-    def _held(self, scope: Scope, name: str, until: int) -> int:
-        return self._cluster.running.total(scope, name) + self._added(scope, name, until)
+    def _held(self, scope: Scope, name: str) -> int:
+        return self._cluster.running.total(scope, name) + self._added(scope, name)
 
-    def _used(self, cap: Cap, safe: bool, until: int) -> int:
+    def _used(self, cap: Cap, safe: bool) -> int:
         measure = cap.limit.measure
         if measure is Measure.RUNNING:
-            return self._held(cap.scope, cap.tres, until)
+            return self._held(cap.scope, cap.tres)
         if measure is Measure.RUN_MINUTES:
-            return self._held(cap.scope, RUN_SECONDS + cap.tres, until) // 60
+            return self._held(cap.scope, RUN_SECONDS + cap.tres) // 60
         if measure is not Measure.USED_MINUTES:
             return 0
         if cap.tres == WALL:
             return int(self._consumed_s(cap.scope, JOBS))
-        promised_s = self._held(cap.scope, RUN_SECONDS + cap.tres, until) if safe else 0
+        promised_s = self._held(cap.scope, RUN_SECONDS + cap.tres) if safe else 0
         return int(self._consumed_s(cap.scope, cap.tres) + promised_s) // 60
 
     def _consumed_s(self, scope: Scope, name: str) -> float:
@@ -191,10 +183,10 @@ class Room:
             )
         return self._consumed[scope, name]
 
-    def _license_blocks(self, counts: dict[str, int], until: int) -> Iterator[Block]:
+    def _license_blocks(self, counts: dict[str, int]) -> Iterator[Block]:
         for licence, owned in self._cluster.config.licenses:
             name = f"license/{licence}"
-            used = self._cluster.licenses_used.get(name, 0) + self._added(None, name, until)
+            used = self._cluster.licenses_used.get(name, 0) + self._added(None, name)
             if name in counts and used + counts[name] > owned:
                 cause = f"{used} of the {owned} licences {licence} are taken"
                 yield Block("Licenses", None, used, counts[name], name, max(0, owned - used), cause)

@@ -2,11 +2,10 @@
 
 import attrs
 
-from ctld.model.holdings import FOREVER
 from ctld.model.layout import CPU, Mask
 from ctld.policy.admission import Admission, Start
 from ctld.policy.catalog import Catalog
-from ctld.policy.placement import place, take
+from ctld.policy.placement import Shares, place, take
 from ctld.policy.preemption import Eviction, Evictor, may_preempt_any
 from ctld.policy.ranking import Order
 from ctld.policy.sieve import Candidate, Sieve
@@ -132,13 +131,17 @@ class MainPass:
         admission, usable = self.admission, nodes & self._contestable
         if self._evictor is None:
             self._evictor = Evictor(self._cluster, admission.now, self.free)
+
+        def within_limits(shares: Shares) -> bool:
+            return not admission.room.block(route, admission.tres(route, ask, shares), limit_s)
+
         for _ in range(min(times - self._times_started(job_id), MAX_STARTS)):
-            if admission.room.block(route, need.least, limit_s, FOREVER):
+            if admission.room.block(route, need.least, limit_s):
                 break
-            shares = self._evictor.make_room(job_id, route, need, usable, most_nodes)
+            shares = self._evictor.make_room(candidate, usable, most_nodes, within_limits)
             if shares is None:
                 return False
-            admission.room.plan(route, admission.tres(route, ask, shares), limit_s, 0)
+            admission.room.take(route, admission.tres(route, ask, shares), limit_s)
             # Its other candidates must not evict for it too.
             self._started[job_id] = self._times_started(job_id) + 1
         return True

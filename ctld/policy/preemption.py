@@ -1,12 +1,14 @@
 """Which running jobs make way for one that may preempt them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ctld.model.cluster import Cluster
 from ctld.model.jobs import Route, Run
 from ctld.model.layout import Ints, Mask
 from ctld.policy.need import Need
-from ctld.policy.placement import Shares, fits, place, take
+from ctld.policy.placement import Shares, place, take
+from ctld.policy.sieve import Candidate
 
 
 class Eviction(NamedTuple):
@@ -73,28 +75,37 @@ class Evictor:
         take(self._cluster.layout, self._soon_free, shares, partition)
 
     def make_room(
-        self, job_id: int, route: Route, need: Need, usable: Mask, most_nodes: int
+        self, candidate: Candidate, usable: Mask, most_nodes: int, allowed: Callable[[Shares], bool]
     ) -> Shares | None:
         """Where the job will fit once the victims, who are added to `evictions`, have gone."""
-        layout, free = self._cluster.layout, self._soon_free
+        layout, route, need = self._cluster.layout, candidate.route, candidate.need
+        free = self._soon_free.copy()
+        released: list[int] = []
         shares = place(layout, need, free, usable, most_nodes)
+        victims = [] if shares else self._victims(route, need, usable)
+        while victims and shares is None:
+            # Growing steps keep the number of placements small. Any excess is spared below.
+            for _ in range(min(len(victims), len(released) // 8 + 1)):
+                released.append(victims.pop())
+                self._release(free, self._running[released[-1]])
+            shares = place(layout, need, free, usable, most_nodes)
         if shares is None:
-            free, released = free.copy(), []
-            victims = self._victims(route, need, usable)
-            while victims and shares is None:
-                # Doubling keeps the number of placements small. Any excess is spared below.
-                for _ in range(min(len(victims), len(released) // 8 + 1)):
-                    released.append(victims.pop())
-                    self._release(free, self._running[released[-1]])
-                shares = place(layout, need, free, usable, most_nodes)
-            if shares is None:
-                return None
-            for victim in reversed(released):
-                run = self._running[victim]
-                self._release(free, run, -1)
-                if not fits(layout, free, shares, route.partition):
-                    self._release(free, self._running.pop(victim))
-                    self.evictions.append(Eviction(victim, run.started_at, job_id, route))
+            return None
+        chosen = layout.mask(",".join(share.node for share in shares))
+        for victim in released[::-1]:
+            run = self._running[victim]
+            self._release(free, run, -1)
+            is_there = any(chosen[layout.index[share.node]] for share in run.shares)
+            if not is_there or place(layout, need, free, chosen, most_nodes):
+                released.remove(victim)
+            else:
+                self._release(free, run)
+        shares = place(layout, need, free, usable, most_nodes)
+        if shares is None or not allowed(shares):
+            return None
+        for victim in released:
+            started_at = self._running.pop(victim).started_at
+            self.evictions.append(Eviction(victim, started_at, candidate.job_id, route))
         self._soon_free = free
         self.started(shares, route.partition)
         return shares

@@ -90,7 +90,7 @@ class Ranker:
             basis = basis_at(cluster, now)
             self.adopt(Ranks(version, 0, b"", basis))
         first, self._ranked_rows = self._ranked_rows, queue.size
-        parts = []
+        parts: list[bytes] = []
         for start in range(first, queue.size, _ROWS_IN_A_SLICE):
             if parts:
                 yield

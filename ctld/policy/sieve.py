@@ -46,7 +46,7 @@ class Sieve:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._closed_reaches: Mask | None = None
-        self._room: dict[str, Ints] = {}
+        self._room: dict[str, Ints] = {}  # What the limits leave to each route.
         self._longest_s: Ints | None = None
         self._changed = False
         # Rows to visit though they are too long, such as those that may yet get a planned start.
@@ -99,7 +99,7 @@ class Sieve:
             keep &= ~self._closed_reaches[catalog.reach_column[demands]]
         for name, room in self._room.items():
             if name == WALL:
-                keep &= _shortest_s(catalog, rows) <= room[rows["route"]]
+                keep &= room[rows["route"]] >= _shortest_s(catalog, rows)
             else:
                 keep &= room[rows["route"]] >= (1 if name == JOBS else catalog.least(name)[demands])
         if self._longest_s is not None:

@@ -41,6 +41,7 @@ class Desk:
         self._sweep_at = 64
 
     def answer(self, message: Request | NextPage, ticket: int) -> None:
+        response: Response | None
         try:
             if isinstance(message, NextPage):
                 response = self._turn_page(message, ticket)
