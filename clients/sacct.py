@@ -16,7 +16,7 @@ from protocol.values import (
 )
 
 from . import connection
-from .job_list import split_refs
+from .job_list import is_ref, parse_states, split_refs
 from .options import JSON, Option, Parser, suggestion
 from .running import Failure, as_text, escape
 from .sacct_fields import LATER_FIELDS, NO_LIMIT, UNITS, field_table
@@ -42,25 +42,6 @@ _LONG = (
     "TRESUsageInMin,TRESUsageInMinNode,TRESUsageInMinTask,TRESUsageInTot,TRESUsageOutMax,"
     "TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutAve,TRESUsageOutTot"
 )
-_STATES = {
-    "BF": "BOOT_FAIL",
-    "CA": "CANCELLED",
-    "CD": "COMPLETED",
-    "CF": "CONFIGURING",
-    "CG": "COMPLETING",
-    "DL": "DEADLINE",
-    "F": "FAILED",
-    "NF": "NODE_FAIL",
-    "OOM": "OUT_OF_MEMORY",
-    "PD": "PENDING",
-    "PR": "PREEMPTED",
-    "R": "RUNNING",
-    "RQ": "REQUEUED",
-    "RS": "RESIZING",
-    "RV": "REVOKED",
-    "S": "SUSPENDED",
-    "TO": "TIMEOUT",
-}
 _ONE_OF = ("account", "partition", "qos", "wckey", "cluster", "gid", "reason", "constraints")
 _REFS_IN_A_REQUEST = 10_000
 
@@ -86,11 +67,12 @@ def _unit(text: str) -> str:
 
 
 def _state_names(text: str) -> list[str]:
-    names = [_STATES.get(word.upper(), word.upper()) for word in parse_list(text)]
-    for word, name in zip(parse_list(text), names, strict=True):
-        if name not in _STATES.values():
-            raise Failure(f"sacct: fatal: unrecognized job state value '{word[:80]}'", bare=True)
-    return names
+    try:
+        return parse_states(text)
+    except ValueError:
+        raise Failure(
+            f"sacct: fatal: unrecognized job state value '{text[:80]}'", bare=True
+        ) from None
 
 
 def _gids(text: str) -> list[int]:
@@ -152,7 +134,7 @@ PARSER = Parser(
 
 def main(argv: list[str]) -> int:
     values = PARSER.parse_all(argv, os.environ)
-    table = field_table(values.get("units", ""), os.environ.get("SLURM_TIME_FORMAT", ""))
+    table = field_table(values.get("units", ""))
     if values.get("helpformat"):
         names = [name.ljust(19) for name in sorted(table, key=str.lower)]
         print("\n".join(" ".join(names[at : at + 4]) for at in range(0, len(names), 4)))
@@ -253,7 +235,7 @@ def _refs(text: str) -> dict[str, set[str] | None]:
     refs: dict[str, set[str] | None] = {}
     for item in split_refs(text):
         job, dot, step = item.partition(".")
-        if not is_number(job.partition("_")[0]) or not int(job.partition("_")[0]):
+        if not is_ref(job):
             raise Failure(f"sacct: fatal: Bad job/step specified: {item[:80]}", bare=True)
         steps = refs.get(job, set())
         refs[job] = steps | {step} if dot and steps is not None else None

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from protocol.values import format_duration, format_instant, format_memory
+from protocol.values import format_duration, format_memory
 
+from .display import group_name, instant
 from .running import as_text
 
 TYPE_CHECKING = False
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
 
 UNITS = "KMGTP"
 NO_LIMIT = 2**31 - 1
-_FLAGS = {"main-scheduler": "SchedMain", "backfill": "SchedBackfill"}
 
 # Slurm has these and ctld does not measure them. They are taken, so that formats work, and blank.
 _BLANK = """AdminComment:15 AssocID:7 AveCPU:10 AveCPUFreq:10 AveDiskRead:14 AveDiskWrite:14
@@ -34,11 +34,8 @@ TRESUsageOutTot:15 WCKeyID:10"""
 LATER_FIELDS = ("Planned", "PlannedCPU", "PlannedCPURAW", "Restarts")
 
 
-def field_table(units: str, time_format: str) -> dict[str, Field]:
+def field_table(units: str) -> dict[str, Field]:
     """`units` is one of UNITS, "raw" for no conversion, or empty for the largest that is exact."""
-
-    def instant(at: int | None) -> str:
-        return "Unknown" if at is None else _format_time(at, time_format)
 
     def memory(size_mb: int) -> str:
         if units == "raw":
@@ -73,12 +70,12 @@ def field_table(units: str, time_format: str) -> dict[str, Field]:
         "DerivedExitCode": (15, "derived_exit", _exit),
         "Elapsed": (10, "elapsed_s", format_duration),
         "ElapsedRaw": (10, "elapsed_s", _text),
-        "Eligible": (19, "eligible", instant),
-        "End": (19, "end", instant),
+        "Eligible": (19, "eligible", _instant),
+        "End": (19, "end", _instant),
         "ExitCode": (8, "exit", _exit),
-        "Flags": (19, "proposer", lambda proposer: _FLAGS.get(proposer, "")),
+        "Flags": (19, "proposer", lambda proposer: f"Sched{proposer}" if proposer else ""),
         "GID": (6, "gid", _text),
-        "Group": (9, "gid", group_name),
+        "Group": (9, "gid", lambda gid: "" if gid is None else group_name(gid)),
         "JobID": (-12, "label", _text),
         "JobIDRaw": (-12, "raw_label", _text),
         "JobName": (10, "name", _text),
@@ -99,9 +96,9 @@ def field_table(units: str, time_format: str) -> dict[str, Field]:
         "Reserved": waited(format_duration, per_cpu=False),
         "ResvCPU": waited(format_duration, per_cpu=True),
         "ResvCPURAW": waited(str, per_cpu=True),
-        "Start": (19, "start end", lambda at, end: "None" if end and at is None else instant(at)),
+        "Start": (19, "start end", lambda at, end: "None" if end and at is None else _instant(at)),
         "State": (10, "state cancelled_by", lambda s, uid: s if uid is None else f"{s} by {uid}"),
-        "Submit": (19, "submit", instant),
+        "Submit": (19, "submit", _instant),
         "Suspended": (10, "suspended_s", format_duration),
         "SystemComment": (15, "cause", _text),
         "SystemCPU": (10, "system_cpu_s", _cpu_time),
@@ -123,17 +120,12 @@ def field_table(units: str, time_format: str) -> dict[str, Field]:
     return fields
 
 
-def group_name(gid: int | None) -> str:
-    import grp
-
-    try:
-        return "" if gid is None else grp.getgrgid(gid).gr_name
-    except KeyError:
-        return str(gid)
-
-
 def _text(value: object) -> str:
     return "" if value is None else str(value)
+
+
+def _instant(at: int | None) -> str:
+    return instant(at or 0, "Unknown")
 
 
 def _exit(status: tuple[int, int] | None) -> str:
@@ -158,11 +150,3 @@ def _cpu_time(seconds: float) -> str:
 def _in_unit(size_kb: int, unit: str) -> str:
     size = size_kb / 1024 ** UNITS.index(unit)
     return f"{size:.0f}{unit}" if size % 1 == 0 else f"{size:.2f}{unit}"
-
-
-def _format_time(at: int, time_format: str) -> str:
-    import time
-
-    return (
-        time.strftime(time_format, time.localtime(at)) if "%" in time_format else format_instant(at)
-    )

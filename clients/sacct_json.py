@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from protocol.hostlist import expand
 
+from .display import group_name
 from .jsonout import print_json
 from .running import as_text
 from .sacct import fetch_records
-from .sacct_fields import NO_LIMIT, group_name
+from .sacct_fields import NO_LIMIT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

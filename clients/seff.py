@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from protocol.values import format_duration
 
+from .display import group_name
 from .options import Parser
 from .running import Failure, escape
 from .sacct import fetch_records
-from .sacct_fields import group_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 PARSER = Parser("seff", "JOB", [])
 
-_COLUMNS = """alloc_tres array_id cluster cpus elapsed_s end exit gid job_id label max_rss_kb nodes
+_COLUMNS = """alloc_tres array_id cluster cpus elapsed_s end exit gid job_id label nodes peak_kb
 start state system_cpu_s tasks user user_cpu_s"""
 
 
@@ -54,15 +54,12 @@ def _report(job: Values, steps: list[Values]) -> list[str]:
 def _efficiency(job: Values, steps: list[Values]) -> list[str]:
     cpu_s, core_s = job["user_cpu_s"] + job["system_cpu_s"], job["cpus"] * job["elapsed_s"]
     asked_kb = dict(job["alloc_tres"]).get("mem", 0) * 1024
-    used_kb, tasks = max(
-        (((step["max_rss_kb"] or 0) * step["tasks"], step["tasks"]) for step in steps),
-        default=(0, 1),
-    )
+    used_kb, is_estimate = job["peak_kb"], any(step["tasks"] > 1 for step in steps)
     return [
         f"CPU Utilized: {format_duration(cpu_s)}",
         f"CPU Efficiency: {_percent(cpu_s, core_s)} of {format_duration(core_s)} core-walltime",
         f"Job Wall-clock time: {format_duration(job['elapsed_s'])}",
-        f"Memory Utilized: {_size(used_kb)}{' (estimated maximum)' if tasks > 1 else ''}",
+        f"Memory Utilized: {_size(used_kb)}{' (estimated maximum)' if is_estimate else ''}",
         f"Memory Efficiency: {_percent(used_kb, asked_kb)} of {_size(asked_kb)}",
     ]
 

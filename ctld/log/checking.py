@@ -77,7 +77,7 @@ def verify(reader: Reader, live: Live | None = None) -> Verified:
                 f"At event {stop}, the running controller's state differs from the log's."
             )
     _check_count(reader, first, last, finished)
-    _check_blobs(reader, state.jobs.values())
+    _drain(map(reader.history().blob, blobs_of(state.jobs.values())))
     return Verified(first + 1, last, compared, finished)
 
 
@@ -135,7 +135,5 @@ def _check_count(reader: Reader, after: int, until: int, expected: int) -> None:
         raise reader.damaged(f"it has {count} accounting records, and its events give {expected}")
 
 
-def _check_blobs(reader: Reader, jobs: Iterable[Job]) -> None:
-    history = reader.history()
-    for digest in {d for job in jobs for d in (job.spec.script, job.spec.origin.environment) if d}:
-        history.blob(digest)
+def blobs_of(jobs: Iterable[Job]) -> set[bytes]:
+    return {each for job in jobs for each in (job.spec.script, job.spec.origin.environment) if each}

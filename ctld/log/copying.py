@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ctld.commands.registry import blob_digest
 from ctld.log import schema, sqlite
 from ctld.log.anonymous import PLACEHOLDER, Disguise
-from ctld.log.checking import check_storage
+from ctld.log.checking import blobs_of, check_storage
 from ctld.log.database import Database, Statement, inserts, scan
 from ctld.log.interface import Commit, Damaged, LogError
 from ctld.log.mark import Mark, read_mark
@@ -100,6 +100,13 @@ def export(state_dir: Path, target: Path) -> int:
 
 def salvage(state_dir: Path, target: Path) -> Salvaged:
     """Copies the commits up to the first bad one, and derives all else from them afresh."""
+    try:
+        return _salvage(state_dir, target)
+    except Damaged as damage:
+        raise LogError(f"Nothing can be salvaged: {damage.what}. Restore a backup.") from None
+
+
+def _salvage(state_dir: Path, target: Path) -> Salvaged:
     damage: list[str] = []
     source = (
         open_reader(state_dir) if shared_url(state_dir) else Reader(sqlite.read_only(state_dir))
@@ -110,12 +117,8 @@ def salvage(state_dir: Path, target: Path) -> Salvaged:
         if state.seq:
             _copy_pruned_past(source, db, state)
         _refold(db, state, _intact_commits(source, state.seq, damage.append))
-        kept = _copy_intact_blobs(source, db)
-    lacking = [
-        job.id
-        for job in state.jobs.values()
-        if not kept.issuperset(filter(None, (job.spec.script, job.spec.origin.environment)))
-    ]
+        kept = _copy_intact_blobs(source, db, state)
+    lacking = [job.id for job in state.jobs.values() if not kept >= blobs_of([job])]
     return Salvaged(state.seq, state.last_job_id, read_mark(state_dir), "".join(damage), lacking)
 
 
@@ -193,9 +196,11 @@ def _copy_pruned_past(source: Reader, db: Database, state: State) -> None:
     write_snapshot(Writer(db, Reader(db)), state)
 
 
-def _copy_intact_blobs(source: Reader, db: Database) -> set[bytes]:
-    kept, history = set(), source.history()
-    for (digest,) in source.db.rows("SELECT digest FROM blobs"):
+def _copy_intact_blobs(source: Reader, db: Database, state: State) -> set[bytes]:
+    kept, history, digests = set(), source.history(), blobs_of(state.jobs.values())
+    with contextlib.suppress(Damaged):
+        digests.update(digest for (digest,) in source.db.rows("SELECT digest FROM blobs"))
+    for digest in digests:
         with contextlib.suppress(Damaged):
             db.commit(inserts("blobs", [(digest, history.blob(digest))]))
             kept.add(digest)

@@ -39,9 +39,9 @@ def open_log(state_dir: Path) -> Log:
 def open_reader(state_dir: Path) -> Reader:
     """It never writes, and works whether or not a controller runs. Raises `LogError`."""
     if url := shared_url(state_dir):
-        from ctld.log.standby import open_shared
+        from ctld.log.standby import connect_to_log
 
-        return open_shared(url)
+        return Reader(connect_to_log(url))
     return sqlite.open_checked(state_dir)
 
 

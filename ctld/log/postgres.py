@@ -93,6 +93,14 @@ class PostgresDatabase:
             self.rows("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             yield
 
+    def ping(self) -> None:
+        """A connection that is in use needs none."""
+        if self._turn.acquire(blocking=False):
+            try:
+                self.rows("SELECT 1")
+            finally:
+                self._turn.release()
+
     def has_log(self) -> bool:
         return bool(self.rows("SELECT to_regclass('ctld.facts') IS NOT NULL")[0][0])
 
@@ -153,13 +161,15 @@ def _numbered(sql: str) -> bytes:
 class PostgresLog(MarkedWriter):
     """`db` holds the lock. `followed` is the state as far as a standby had read."""
 
-    def __init__(self, db: PostgresDatabase, reader: Reader, mark: Mark, followed: State) -> None:
+    def __init__(
+        self, db: PostgresDatabase, for_reads: PostgresDatabase, mark: Mark, followed: State
+    ) -> None:
         self.epoch = db.raise_epoch()
-        super().__init__(db, reader, mark)
+        super().__init__(db, Reader(for_reads), mark)
         self._followed: State | None = followed
         self._loss: LogError | None = None
         self._is_over = threading.Event()
-        threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
+        threading.Thread(target=self._beat, args=(db, for_reads), daemon=True).start()
 
     def recover(self) -> State:
         state, self._followed = self._followed, None
@@ -177,10 +187,11 @@ class PostgresLog(MarkedWriter):
         self._is_over.set()
         super().close()
 
-    def _beat(self) -> None:
+    def _beat(self, *links: PostgresDatabase) -> None:
         while not self._is_over.wait(HEARTBEAT_S):
             try:
-                self.db.rows("SELECT 1")
+                for link in links:
+                    link.ping()
             except LogError as error:
                 self._loss = None if self._is_over.is_set() else error
                 self._is_over.set()

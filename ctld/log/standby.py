@@ -12,14 +12,13 @@ from ctld.model.state import State
 _WAIT_FOR_LOCK_S = 0.25
 
 
-def open_shared(url: str) -> Reader:
+def connect_to_log(url: str) -> PostgresDatabase:
     with contextlib.ExitStack() as on_failure:
         db = on_failure.enter_context(contextlib.closing(PostgresDatabase(url)))
         if not db.has_log():
             raise LogError(f"There is no log at {db.where}.")
-        reader = Reader(db)
         on_failure.pop_all()
-    return reader
+    return db
 
 
 class Standby:
@@ -30,16 +29,16 @@ class Standby:
         self._mark = Mark(state_dir)
         self._acknowledged = read_mark(state_dir) or 0
         self._state = State()
-        self._links: tuple[PostgresDatabase, Reader] | None = None
+        self._links: tuple[PostgresDatabase, PostgresDatabase] | None = None
 
     def step(self) -> Log | None:
         """Catch up, then wait a moment for the lock. After `LogFailed` it may be called again."""
         try:
-            db, reader = self._links = self._links or self._connect()
-            self._follow(reader)
+            db, for_reads = self._links = self._links or self._connect()
+            self._follow(Reader(for_reads))
             if not db.try_to_lead(_WAIT_FOR_LOCK_S):
                 return None
-            return PostgresLog(db, reader, self._mark, self._state)
+            return PostgresLog(db, for_reads, self._mark, self._state)
         except LogError:
             self._disconnect()
             raise
@@ -49,16 +48,17 @@ class Standby:
         self._disconnect()
         self._mark.close()
 
-    def _connect(self) -> tuple[PostgresDatabase, Reader]:
+    def _connect(self) -> tuple[PostgresDatabase, PostgresDatabase]:
         with contextlib.ExitStack() as on_failure:
-            reader = on_failure.enter_context(open_shared(self._url))
+            for_reads = on_failure.enter_context(contextlib.closing(connect_to_log(self._url)))
+            reader = Reader(for_reads)
             # A database restored from a backup, or a replica promoted while it lagged.
             seen = max(self._acknowledged, self._state.seq)
             if (last := reader.last_seq()) < seen:
                 raise reader.damaged(f"it ends at event {last}, but {seen} were acknowledged")
             db = PostgresDatabase(self._url)
             on_failure.pop_all()
-        return db, reader
+        return db, for_reads
 
     def _follow(self, reader: Reader) -> None:
         if not self._state.seq or self._state.seq < reader.pruned_seq():
@@ -69,8 +69,6 @@ class Standby:
             self._mark.write(self._acknowledged)
 
     def _disconnect(self) -> None:
-        if self._links:
-            db, reader = self._links
-            db.close()
-            reader.db.close()
+        for link in self._links or ():
+            link.close()
         self._links = None

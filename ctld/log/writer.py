@@ -119,6 +119,7 @@ class Writer:
             if stored.seq < pruned:
                 self.db.commit(_drop_snapshot(stored.seq))
                 yield
+        self.db.commit([("DELETE FROM snapshot_parts WHERE seq < ?", (pruned,))])  # Unfinished.
         oldest = "SELECT min(last_seq) FROM commits WHERE last_seq <= ?"
         while first := self.db.rows(oldest, pruned)[0][0]:
             last = min(first + _EVENTS_IN_A_PRUNING_STEP, pruned)

@@ -17,6 +17,7 @@ from ctld.model import spans
 from ctld.model.history import Selection
 from ctld.model.jobs import Job, JobState, Step
 from ctld.queries.accounting_lines import COLUMNS, JobLine, lines_of
+from ctld.queries.paging import in_pages
 from ctld.queries.registry import Pages, View, answers
 from protocol import hostlist
 
@@ -99,11 +100,8 @@ class _Search:
         # One that ends between two pages can come both as living and as finished.
         unique = (next(same) for _, same in itertools.groupby(attempts, _job_order))
         by_job = (list(each) for _, each in itertools.groupby(unique, lambda job: job.id))
-        while True:
-            examined = list(itertools.islice(by_job, _JOBS_IN_A_PAGE))
+        for examined in in_pages(by_job, _JOBS_IN_A_PAGE):
             yield self._page([line for each in examined for line in self._matches(each)])
-            if len(examined) < _JOBS_IN_A_PAGE:
-                return
 
     def _matches(self, attempts: list[Job]) -> list[JobLine]:
         lines = [JobLine(self.view, job, self.window) for job in attempts]
@@ -130,7 +128,11 @@ class _Search:
             found = {job.id: job for ref in self.refs for job in targets.live_jobs(state, ref)}
             return sorted(found.values(), key=_job_order)
         of_users = (job_id for user in self.users for job_id in state.by_user.get(user, ()))
-        return list(map(state.jobs.__getitem__, sorted(of_users if self.users else state.jobs)))
+        jobs: Iterable[Job]
+        jobs = map(state.jobs.__getitem__, of_users) if self.users else state.jobs.values()
+        if names := set(self.query.names):  # Tools poll by name, beside everyone else's queue.
+            jobs = [job for job in jobs if job.spec.name in names]
+        return sorted(jobs, key=operator.itemgetter(0))
 
     def _finished(self) -> Iterable[Job]:
         history = self.view.history

@@ -13,9 +13,9 @@ from protocol import hostlist
 COLUMNS = frozenset(
     """account alloc_tres array_id cancelled_by cause cluster comment constraints cpus
     derived_exit elapsed_s eligible end exit gid job_id label limit_s max_rss_kb name
-    nodelist nodes partition priority proposer qos raw_label reason req_cpus req_tres reservation
-    restarts start state step submit suspended_s system_cpu_s task tasks uid user user_cpu_s wckey
-    work_dir""".split()  # noqa: SIM905
+    nodelist nodes partition peak_kb priority proposer qos raw_label reason req_cpus req_tres
+    reservation restarts start state step submit suspended_s system_cpu_s task tasks uid user
+    user_cpu_s wckey work_dir""".split()  # noqa: SIM905
 )
 
 _OUT_OF_MEMORY_SIGNAL = 125
@@ -247,6 +247,10 @@ class JobLine(_Line):
         return sum(outcome.system_cpu_s for outcome in self._outcomes())
 
     @property
+    def peak_kb(self) -> int:
+        return peak_kb(self.job, self.steps)
+
+    @property
     def user(self) -> str:
         return self.job.spec.terms.user
 
@@ -318,6 +322,16 @@ def lines_of(line: JobLine) -> list[_Line]:
     if line.job.run and line.job.spec.script:
         return [line, StepLine(line, "batch", _batch_step(line.job, line.job.run)), *steps]
     return [line, *steps]
+
+
+def peak_kb(job: Job, steps: Iterable[Step]) -> int:
+    """The memory of its largest step, with each task taken to be as large as the largest."""
+    peaks = [
+        step.outcome.max_rss_kb * sum(share.tasks for share in step.shares)
+        for step in steps
+        if step.outcome and step.attempt == job.attempt
+    ]
+    return max([*peaks, job.outcome.max_rss_kb if job.outcome else 0])
 
 
 def _batch_step(job: Job, run: Run) -> Step:

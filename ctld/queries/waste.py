@@ -1,6 +1,5 @@
 """Memory that was asked for and not used, by user, and the priority that asking for it bought."""
 
-import itertools
 import math
 from collections.abc import Iterator
 
@@ -9,6 +8,8 @@ import attrs
 from ctld.model.history import History, Selection
 from ctld.model.job_events import Started
 from ctld.model.jobs import Job, Run
+from ctld.queries.accounting_lines import peak_kb
+from ctld.queries.paging import in_pages
 from ctld.queries.registry import Pages, View, answers
 
 # The priority factors that grow with the memory asked for.
@@ -45,24 +46,14 @@ def _waste(view: View, query: Waste) -> Pages:
 
 def _pages(history: History, jobs: Iterator[Job], end: float) -> Iterator[object]:
     tallies: dict[str, Tally] = {}
-    while some := list(itertools.islice(jobs, _JOBS_IN_A_PAGE)):
+    for some in in_pages(jobs, _JOBS_IN_A_PAGE):
         for job in some:
-            if job.run and job.ended_at <= end and (used_mb := _peak_mb(history, job)):
+            steps = history.finished_steps([job.id]) if job.steps_started else []
+            if job.run and job.ended_at <= end and (used_mb := peak_kb(job, steps) / 1024):
                 user = job.spec.terms.user
                 _add(tallies.setdefault(user, Tally(user)), history, job, job.run, used_mb)
         yield None
     yield [attrs.asdict(tally) for tally in tallies.values() if tally.jobs]
-
-
-def _peak_mb(history: History, job: Job) -> float:
-    """As seff has it: each task of a step is taken to be as large as its largest."""
-    steps = history.finished_steps([job.id]) if job.steps_started else []
-    peaks = [
-        step.outcome.max_rss_kb * sum(share.tasks for share in step.shares)
-        for step in steps
-        if step.outcome and step.attempt == job.attempt
-    ]
-    return max([*peaks, job.outcome.max_rss_kb if job.outcome else 0]) / 1024
 
 
 def _add(tally: Tally, history: History, job: Job, run: Run, used_mb: float) -> None:

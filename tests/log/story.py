@@ -34,7 +34,7 @@ def started(job_id, uid=1000):
         Route(f"user{uid}", "root", "main", "normal"),
         (("cpu", 1), ("mem", 100), ("node", 1)),
     )
-    return ev.Started(job_id, job_id, route, SHARES, tres, 60, 1, "main-scheduler")
+    return ev.Started(job_id, job_id, route, SHARES, tres, 60, 1, "Main")
 
 
 class Story:

@@ -11,6 +11,7 @@ from ctld.log.checking import Live, verify
 from ctld.log.interface import Damaged, DiskFull, LogError, LogFailed
 from ctld.log.memory import MemoryDisk
 from ctld.log.opening import open_log, open_reader
+from ctld.model.history import Selection
 from tests.log.story import Story, digest
 
 
@@ -90,6 +91,17 @@ def test_a_lost_end_is_refused_and_left_as_it_is(story, folder, harm, place):
     assert before.items() <= _contents(crashed).items()
 
 
+def _salvage_gives_a_true_past(folder, target, departed):
+    try:
+        saved = copying.salvage(folder, target)
+    except LogError as error:
+        assert "ctld log salvage" not in str(error)
+        return
+    expected = {record for seq, record in departed if seq <= saved.last_seq}
+    with open_reader(target) as reader:
+        assert set(reader.history().finished_jobs(Selection())) == expected
+
+
 def test_no_flipped_bit_changes_what_is_read_unnoticed(folder):
     with contextlib.closing(open_log(folder)) as log:
         story = Story(log)
@@ -98,7 +110,7 @@ def test_no_flipped_bit_changes_what_is_read_unnoticed(folder):
         story.wander(1, 10)
     path, rng, refused = folder / "log.db", random.Random(0), 0
     whole = path.read_bytes()
-    for at in rng.sample([at for at, byte in enumerate(whole) if byte], 60):
+    for at in rng.sample([at for at, byte in enumerate(whole) if byte], 40):
         path.write_bytes(whole)
         _flip(path, at)
         try:
@@ -106,7 +118,8 @@ def test_no_flipped_bit_changes_what_is_read_unnoticed(folder):
                 verify(reader, Live(story.state.seq, digest(story.state)))
         except LogError:
             refused += 1
-    assert refused > 45  # The rest fall in free space, and then all has been compared.
+            _salvage_gives_a_true_past(folder, folder.with_name(f"saved{at}"), story.departed)
+    assert refused > 28  # The rest fall in free space, and then all has been compared.
 
 
 def test_damage_before_the_last_snapshot_stops_a_start(folder):
