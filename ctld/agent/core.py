@@ -135,8 +135,6 @@ class Agent:
             started_at=self.now() - launch.used_s,
         )
         self._admit(run)
-        if confine:
-            self.order(orders.Confine(run.id, run.cpus, first.memory_mb))
         if batch:
             user = self.host.user(launch.uid, launch.gid)
             self.spawn(run, first.node, tasks.batch(run, batch, user))
@@ -148,6 +146,8 @@ class Agent:
         if run.phase is not Phase.ENDED:
             self._indexes.count(run, +1)
             self.unended += 1
+            if run.launch.rules.confine:  # Again on a restart: an idle launcher removes cgroups.
+                self.order(orders.Confine(run.id, run.cpus, run.launch.shares[0].memory_mb))
         self.changed(run)
 
     def _forget(self, order: messages.Forget) -> None:

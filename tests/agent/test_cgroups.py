@@ -123,6 +123,15 @@ async def test_a_job_over_its_memory_is_out_of_memory(confined, folder):
     assert "Detected 1 oom-kill event(s) in job 2, whose memory limit is 64" in text(folder / "out")
 
 
+@needs("memory")
+async def test_too_little_memory_to_start_is_not_the_nodes_fault(confined):
+    share = Share("n1", 1, memory_mb=1)
+    ended = await confined.run(
+        f"{sys.executable} -c 1", b"A=%s\0" % bytes(b"x" * 99_000) * 9, shares=(share,)
+    )
+    assert (ended.cause, ended.unwell) == (Cause.OUT_OF_MEMORY, ())
+
+
 @needs("cpuset", "freezer")
 async def test_jobs_get_cpus_of_their_own_freeze_and_leave_no_groups(confined, folder):
     cpus = hardware.detect().cpu_ids[:2]
