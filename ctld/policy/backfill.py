@@ -13,10 +13,10 @@ from ctld.policy.admission import Admission, Start
 from ctld.policy.catalog import Catalog
 from ctld.policy.main_pass import MAX_STARTS
 from ctld.policy.need import Need, Reach
-from ctld.policy.placement import Shares, place
+from ctld.policy.placement import Shares, evened, place
 from ctld.policy.sieve import Candidate, Sieve, candidate_at, shortest_limit_s
 from ctld.policy.slices import Sliced
-from ctld.policy.timeline import Timeline
+from ctld.policy.timeline import ANY_LIMIT, Timeline
 
 MAX_PLANS_FOR_AN_ARRAY = 20
 _DEMANDS_PER_FAILURE = 200
@@ -113,7 +113,11 @@ class BackfillPass:
         limit_s = self.admission.limit_s(route, ask, need, limit_s)
         limits = [limit_s]
         if (shortest_s := shortest_limit_s(ask, limit_s)) < limit_s:
-            limits += [gap for gap in reversed(self.gaps_s()) if shortest_s <= gap < limit_s]
+            limits += [
+                gap
+                for gap in reversed(self.gaps_s())
+                if shortest_s <= gap < min(limit_s, ANY_LIMIT)
+            ]
         for limit_s in limits:
             if shares := self.fit(candidate, 0, limit_s):
                 self._book(Plan(self.timeline.now, candidate._replace(limit_s=limit_s), shares))
@@ -188,8 +192,11 @@ class BackfillPass:
 
     def _book(self, plan: Plan, sign: int = 1) -> None:
         """A planned start counts against limits as a real one does."""
-        at, (_, _, route, ask, _, limit_s, *_), shares = plan
-        self.timeline.book(at, limit_s, shares, route.partition, sign)
+        at, (_, _, route, ask, need, limit_s, *_), shares = plan
+        waits = at > self.timeline.now
+        self.timeline.book(
+            at, limit_s, evened(shares, need) if waits else shares, route.partition, sign
+        )
         self.admission.room.take(route, self.admission.tres(route, ask, shares), limit_s, sign)
 
     def _may_get_plans(self, rows: Rows) -> Mask:

@@ -4,7 +4,7 @@ import numpy as np
 
 from ctld.model.holdings import share_vector
 from ctld.model.jobs import NO_LIMIT, Amounts, Share
-from ctld.model.layout import CPU, MEMORY, Ints, Layout, Mask
+from ctld.model.layout import CPU, MEMORY, Ints, Layout, Mask, gres_totals
 from ctld.policy.need import Choice, Need
 
 Shares = tuple[Share, ...]
@@ -29,6 +29,23 @@ def place(
         if picked:
             return _shares(layout, need, free, picked)
     return None
+
+
+def evened(shares: Shares, need: Need) -> Shares:
+    """What must be kept for a waiting job to be placed like this again.
+
+    A total for the whole job may not divide evenly, yet each node is chosen for the larger part.
+    """
+    if not need.shape.gres_per_job:
+        return shares
+    evenly = []
+    for share in shares:
+        given = gres_totals(share.gres)
+        short = [(name, count - given.get(name, 0)) for name, count in need.gres_per_node]
+        evenly.append(
+            share._replace(gres=share.gres + tuple(each for each in short if each[1] > 0))
+        )
+    return tuple(evenly)
 
 
 def take(layout: Layout, free: Ints, shares: Shares, partition: str, sign: int = 1) -> None:

@@ -17,6 +17,8 @@ from ctld.policy.placement import Shares
 _EXACT_UP_TO_NODES = 128
 _CELLS_PER_OCTAVE = 32_768
 
+ANY_LIMIT = NO_LIMIT - 1  # The gap before a start that waits for a job with no time limit.
+
 
 class Timeline:
     """`free` is by slot, resource and node. The first slot is now, and the last is FOREVER."""
@@ -74,7 +76,7 @@ class Timeline:
 
     def gaps_s(self) -> list[int]:
         """The time limits beyond each of which less is free to a job that starts now, ascending."""
-        return [min(drop - self.now, NO_LIMIT - 1) for drop in self._drops] + [NO_LIMIT]
+        return [min(drop - self.now, ANY_LIMIT) for drop in self._drops] + [NO_LIMIT]
 
     def lows_by_gap(self, nodes: Ints) -> Ints:
         """What these nodes have for each of `gaps_s`: by gap, resource and node."""

@@ -6,6 +6,8 @@ from collections import Counter
 import pytest
 
 from ctld.model.jobs import NO_LIMIT
+from ctld.policy.backfill import BackfillPass
+from ctld.policy.slices import finish
 from protocol import hostlist
 from tests.policy.site import USERS, Site
 
@@ -55,14 +57,14 @@ SHAPES = (
 )
 
 
-def add_random_job(site, rng, **terms):
+def add_random_job(site, rng, arrays=True):
     terms = {
         "partitions": rng.choice((["all"], ["all"], ["own"], ["own", "all"])),
         "qos": rng.choice((["normal"], ["high"], ["normal", "high"])),
         "min_limit_s": rng.choice((-1, -1, -1, 60)),
-    } | terms
+    }
     limit_s = rng.choice((60, 120, 600, 600, NO_LIMIT))
-    array = rng.choice(("", "", "", "1-4", "0-5%2"))
+    array = rng.choice(("", "", "", "1-4", "0-5%2")) if arrays else ""
     user, run_s = rng.choice(list(USERS)), rng.randint(10, 600)
     return site.add(user, limit_s, run_s, terms, array, **rng.choice(SHAPES))
 
@@ -140,17 +142,19 @@ def test_backfill_makes_no_planned_start_later_and_leaves_no_job_that_could_star
     site, compared = random_site(rng), 0
     site.sacctmgr("modify account lab set GrpJobs=-1")
     for _ in range(30):
-        add_random_job(site, rng)
-        add_random_job(site, rng)
+        for _ in range(3):
+            add_random_job(site, rng, arrays=False)
         site.run_main()
-        work = site.backfill_pass()
+        work = BackfillPass(site.queue.catalog, site.now)
+        finish(work.run(site.ranked().order.rows, forecasting=True))
         site.propose(backfilled=work.starts)
-        after = site.forecast().starts
-        for plan in reversed(work.plans):
-            job_id = plan.candidate.job_id
-            if plan.candidate.times == 1 and job_id in after and after[job_id].at:
-                assert after[job_id].at <= plan.at
-                compared += 1
+        again = BackfillPass(site.queue.catalog, site.now)
+        finish(again.run(site.ranked().order.rows, forecasting=True))
+        after = {plan.candidate.job_id: plan.at for plan in again.plans}
+        after |= {start.job_id: site.now for _, start in again.starts}
+        for plan in work.plans if work.starts else ():
+            assert after[plan.candidate.job_id] <= plan.at
+            compared += 1
         site.schedule()
         assert site.backfill_pass().starts == []
         site.move_to(site.now + rng.randint(1, 60))

@@ -10,6 +10,7 @@ from ctld.actors.job_store.batch import Batch
 from ctld.actors.messages import NextPage, Request, Response
 from ctld.actors.world import World
 from ctld.commands.registry import Refusal
+from ctld.log.interface import LogError, LogFailed
 from ctld.model.history import History
 from ctld.model.index import Index, discard
 from ctld.model.jobs import Job
@@ -118,5 +119,7 @@ class Desk:
 
 
 def internal_error(error: Exception) -> Refusal:
+    if isinstance(error, LogError):
+        return Refusal(str(error), "retry" if isinstance(error, LogFailed) else "damaged")
     kind = type(error).__name__
     return Refusal(f"a fault in ctld ({kind}); the controller's diagnostics have more", "internal")
