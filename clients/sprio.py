@@ -8,7 +8,8 @@ import sys
 from protocol.values import parse_list
 
 from . import connection, display, layout
-from .options import JSON, Option, Parser
+from .job_list import split_refs
+from .options import CLUSTERS, JSON, Option, Parser
 from .running import Failure
 
 TYPE_CHECKING = False
@@ -63,15 +64,16 @@ PARSER = Parser(
     "sprio",
     "[OPTIONS]",
     [
-        Option("j jobs", "IDS", "only these jobs", parse_list, adds=True),
+        Option("j jobs", "IDS", "only these jobs", split_refs, adds=True),
         Option("u user", "USERS", "only the jobs of these users", display.parse_users, adds=True),
         Option("p partition", "NAMES", "only these partitions", parse_list, adds=True),
-        Option("o format", "FORMAT", "the columns, as in '%.9i %r %Y'", variables="SPRIO_FORMAT"),
-        Option("S sort", "LETTERS", "sort by these columns; - reverses one", parse_list),
+        Option("o format", "FORMAT", "the columns, as in '%.9i %r %Y'", variables="_FORMAT"),
+        Option("S sort", "LETTERS", "sort by these columns; - reverses one"),
         Option("l long", "", "show every one of Slurm's factors"),
         Option("n norm", "", "show the factors from 0 to 1, before they are weighed"),
         Option("w weights", "", "show the weights"),
         Option("h noheader", "", "print no header"),
+        CLUSTERS,
         JSON,
     ],
     epilogue="There is a row for each partition, QOS and reservation that a job may use. Columns:\n"
@@ -82,6 +84,7 @@ PARSER = Parser(
 
 def main(argv: list[str]) -> int:
     values = PARSER.parse_all(argv, os.environ)
+    connection.check_cluster(values.get("clusters"))
     weights, *pages = connection.pages(
         "priorities",
         jobs=values.get("jobs", ()),
@@ -94,7 +97,7 @@ def main(argv: list[str]) -> int:
             "Only 'priority/multifactor' is supported.",
             bare=True,
         )
-    rows = _sorted([row for page in pages for row in page], values.get("sort", ["i"]))
+    rows = _sorted([row for page in pages for row in page], values.get("sort", "i"))
     if "json" in values:
         _print_json(rows, weights)
     elif rows or "weights" in values or not values.keys() & {"jobs", "user"}:
@@ -176,15 +179,13 @@ def _weight(letter: str, weights: Weights) -> str:
     return str(_whole_weight(name, weights))
 
 
-def _sorted(rows: list[Row], keys: list[str]) -> list[Row]:
-    for key in reversed(keys):
-        rows.sort(key=_sort_key(key.lstrip("+-")), reverse=key.startswith("-"))
+def _sorted(rows: list[Row], order: str) -> list[Row]:
+    for letter, is_reversed in reversed(layout.parse_sort(order, _FIELDS)):
+        rows.sort(key=_sort_key(letter), reverse=is_reversed)
     return rows
 
 
 def _sort_key(letter: str) -> Callable[[Row], Any]:
-    if letter not in HEADERS:
-        raise Failure(f"Invalid sort specification: {letter[:40]}")
     if letter.upper() in FACTORS:
         name = FACTORS[letter.upper()][0]
         return lambda row: row[TERMS].get(name, 0)

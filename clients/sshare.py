@@ -8,7 +8,7 @@ import sys
 from protocol.values import parse_list
 
 from . import connection, display
-from .options import JSON, Option, Parser, match_word
+from .options import CLUSTERS, JSON, Option, Parser, match_word
 from .running import Failure
 from .tables import TABLE_OPTIONS, render_table, split_width
 
@@ -69,6 +69,7 @@ PARSER = Parser(
         Option("e helpformat", "", "list the fields"),
         Option("h noheader", "", ""),
         *TABLE_OPTIONS,
+        CLUSTERS,
         JSON,
     ],
     epilogue="Fields: " + " ".join(FIELDS),
@@ -77,6 +78,7 @@ PARSER = Parser(
 
 def main(argv: list[str]) -> int:
     values = PARSER.parse_all(argv, os.environ)
+    connection.check_cluster(values.get("clusters"))
     if "helpformat" in values:
         print("\n".join(FIELDS))
         return 0

@@ -1,12 +1,14 @@
 """A real controller in a folder of its own, driven through the installed commands."""
 
 import contextlib
+import functools
 import os
 import pwd
 import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import sysconfig
 import tempfile
 import time
@@ -15,9 +17,12 @@ from pathlib import Path
 import psutil
 import pytest
 
+import clients
+
+REPOSITORY = Path(__file__).parents[1]
 BIN = Path(sysconfig.get_path("scripts"))
 ME = pwd.getpwuid(os.geteuid()).pw_name
-PATIENCE_S = 60
+PATIENCE_S = float(os.environ.get("TEST_PATIENCE_S", 60))
 
 DEFAULT_CONFIG = """
 NodeName=n[1-4] CPUs=4 RealMemory=16000
@@ -182,12 +187,27 @@ class Cluster:
 
     def _arguments(self, command, user=None, env=None, **options):
         words = shlex.split(command) if isinstance(command, str) else list(map(str, command))
-        if user:
-            account = pwd.getpwnam(user)
-            groups = os.getgrouplist(user, account.pw_gid)
-            options |= {"user": user, "group": account.pw_gid, "extra_groups": groups}
-        usual = {"args": words, "cwd": self.work, "text": True, "env": self.env | (env or {})}
-        return usual | options
+        commands = self._commands(user)
+        env = self.env | {"PATH": f"{commands}:{os.defpath}"} | (env or {})
+        if (commands / words[0]).exists():  # A failure must not fall through to a real Slurm.
+            words[0] = commands / words[0]
+        usual = {"args": words, "cwd": self.work, "text": True, "env": env}
+        return usual | (_identity(user) if user else {}) | options
+
+    def _commands(self, user):
+        return self._public_commands if user else BIN
+
+    @functools.cached_property
+    def _public_commands(self):
+        """Copies that other users can run, even if this Python lies in root's home."""
+        python, path = _public_python()
+        folder = self.folder / "bin"
+        folder.mkdir(0o755)
+        for name in ["ctld", *(script.name for script in (REPOSITORY / "bin").iterdir())]:
+            body = (BIN / name).read_text().partition("\n")[2]
+            (folder / name).write_text(f"#!{python}\nimport sys; sys.path[:0] = {path}\n{body}")
+            (folder / name).chmod(0o755)
+        return folder
 
     def _kill_controller(self):
         """For one that `ctld stop` could not end. Its arguments show that the pid is still its."""
@@ -195,6 +215,23 @@ class Cluster:
             process = psutil.Process(self.pid)
             if str(self.state_dir) in process.cmdline():
                 process.kill()
+
+
+def _identity(user):
+    gid = pwd.getpwnam(user).pw_gid
+    return {"user": user, "group": gid, "extra_groups": os.getgrouplist(user, gid)}
+
+
+@functools.cache
+def _public_python():
+    """An interpreter that any user can run, and where it finds ctld and its libraries."""
+    path = [str(Path(clients.__file__).parents[1]), sysconfig.get_path("purelib")]
+    probe = f"import sys; sys.path[:0] = {path}; import clients.connection, msgpack._cmsgpack"
+    for python in sys.executable, "/usr/bin/python3":
+        with contextlib.suppress(OSError, subprocess.CalledProcessError):
+            subprocess.check_output([python, "-c", probe], cwd="/", **_identity("nobody"))
+            return python, path
+    pytest.skip("other users cannot run this installation")
 
 
 def _has_ended(process):

@@ -4,17 +4,19 @@ What an administrator has changed since the file was last read stays, unless the
 value for it has changed too.
 """
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import attrs
 
+from ctld.commands.nodes import change_nodes, without
 from ctld.commands.registry import Context, Decision, Refusal, decides
 from ctld.model.cluster import Cluster
 from ctld.model.config import Config, Configured, Partition
 from ctld.model.events import Event
 from ctld.model.keys.partition import with_one_default
-from ctld.model.nodes import NodesChanged, NodeStatus
+from ctld.model.nodes import NodeStatus
 from ctld.model.state import State
 from protocol import codec, hostlist
 
@@ -39,8 +41,8 @@ def _configure(state: State, command: Configure, context: Context) -> Decision:
     _require_nodes_unused(cluster, cluster.layout.groups.keys() - nodes)
     kept = {partition.name for partition in config.partitions}
     require_partitions_unused(state, cluster.layout.partitions.keys() - kept)
-    changes = _service_changes(cluster, on_file, nodes, context)
-    return Decision([Configured(config, on_file), *changes])
+    changes = _follow_service_lines(state, cluster.config_on_file, on_file, context)
+    return Decision(itertools.chain([Configured(config, on_file)], changes))
 
 
 def _merge(was_on_file: T, in_force: T, on_file: T) -> T:
@@ -103,24 +105,22 @@ def require_partitions_unused(state: State, removed: set[str]) -> None:
             raise Refusal(f"Partition is in use: {reservation.partition} has reservation {name}")
 
 
-def _service_changes(
-    cluster: Cluster, on_file: Config, nodes: set[str], context: Context
+def _follow_service_lines(
+    state: State, was_on_file: Config, on_file: Config, context: Context
 ) -> Iterator[Event]:
-    """Follows the lines that take nodes out of service, where those have changed."""
-    before, after = _out_of_service(cluster.config_on_file), _out_of_service(on_file)
-    changed: dict[NodeStatus, list[str]] = {}
-    for name in sorted(nodes & (before.keys() | after.keys()), key=hostlist.natural_key):
-        status = cluster.node_status.get(name, NodeStatus())
-        if before.get(name) == after.get(name):
-            continue
-        if name in after:
-            kind, reason = after[name]
-            flags = kind == "DRAIN", kind == "DOWN"
-            status = NodeStatus(status.responding, *flags, reason, context.caller.uid, context.now)
-            changed.setdefault(status, []).append(name)
-        elif status.reason == before[name][1]:  # Nobody has given it another reason since.
-            changed.setdefault(NodeStatus(status.responding), []).append(name)
-    return (NodesChanged(hostlist.fold(names), status) for status, names in changed.items())
+    """Acts on the lines that take nodes out of service, where those have changed."""
+    before, after = _out_of_service(was_on_file), _out_of_service(on_file)
+
+    def change(name: str, status: NodeStatus) -> NodeStatus:
+        if name not in after:
+            is_ours = status.reason == before[name][1]  # Nobody has given another reason since.
+            return without(status, drain=is_ours, down=is_ours)
+        kind, reason = after[name]
+        status = status._replace(drain=kind == "DRAIN", down=kind == "DOWN", down_for_silence=False)
+        return status._replace(reason=reason, reason_uid=context.caller.uid, reason_at=context.now)
+
+    changed = [name for name in before | after if before.get(name) != after.get(name)]
+    yield from change_nodes(state, changed, change)
 
 
 def _out_of_service(config: Config) -> dict[str, tuple[str, str]]:

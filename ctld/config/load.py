@@ -128,8 +128,7 @@ class _Builder:
         fields: Fields = {}
         for name, text in pairs:
             try:
-                if name.lower() in _LINES:
-                    raise ValueError(f"{name} must begin a line")
+                _check_place(name, keys)
                 reading = keys.read(name, text)
             except ValueError as error:
                 self.fail(statement.note(str(error)))
@@ -172,11 +171,22 @@ class _Builder:
     def add_partition(self, name: str, fields: Fields) -> None:
         if parse_name(name) in self._partitions:
             raise ValueError(f"partition {name} is defined twice")
-        fields = fields | {"nodes": self._resolve(fields.get("nodes", ""))}
+        inherited = {"disable_root_jobs": self._settings.get("disable_root_jobs", False)}
+        fields = inherited | fields | {"nodes": self._resolve(fields.get("nodes", ""))}
         self._partitions[name] = check_partition(Partition(name, **fields))
 
     def _resolve(self, nodes: str) -> str:
         return resolve_nodes(nodes, self._position, self._sets)
+
+
+def _check_place(name: str, keys: KeyTable) -> None:
+    """A lost backslash strands keys on a line of their own, and they must not be ignored there."""
+    if name.lower() in _LINES:
+        raise ValueError(f"{name} must begin a line")
+    if keys is CLUSTER_KEYS and name not in keys:
+        for line, table in ("NodeName", NODE_KEYS), ("PartitionName", PARTITION_KEYS):
+            if name in table:
+                raise ValueError(f"{name} belongs on a {line} line: is a backslash missing?")
 
 
 class _Line(NamedTuple):

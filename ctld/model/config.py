@@ -123,6 +123,7 @@ class Config:
     # Host lists that the file takes out of service, each with DOWN or DRAIN and a reason.
     out_of_service: tuple[tuple[str, str, str], ...] = ()
     prolog_epilog_timeout_s: int = 600
+    disable_root_jobs: bool = False
 
 
 @record

@@ -42,10 +42,10 @@ def _set(state: State, command: SetReservation, context: Context) -> Decision:
         request = read_request(cluster, base, command.settings, context.now)
         _check(request.reservation, context.now)
         request.reservation = at_present_turn(request.reservation, context.now)
+        request.change(name=base.name or _make_name(cluster, request.reservation))
         new = attrs.evolve(request.reservation, nodes=_settle_nodes(request, old))
     except ValueError as error:
         raise Refusal(str(error)) from None
-    new = attrs.evolve(new, name=new.name or _make_name(cluster, new))
     return Decision([ReservationSet(new)] * (new != old), new.name)
 
 

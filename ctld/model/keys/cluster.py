@@ -121,6 +121,7 @@ CLUSTER_KEYS = KeyTable([
         "TRES-minutes left cover it."),
     Key("EnforcePartLimits", "enforce_part_limits", _PART_LIMITS,
         "Refuses a job unless it fits the limits of `ANY` or `ALL` of its partitions."),
+    Key("DisableRootJobs", "disable_root_jobs", k.BOOLEAN, "The default for each partition."),
     Key("DefMemPerCPU", "def_mem_per_cpu", k.MEMORY_CEILING,
         "MiB for a job that names none. If unset, it books none."),
     Key("DefMemPerNode", "def_mem_per_node", k.MEMORY_CEILING, "The same for each node."),

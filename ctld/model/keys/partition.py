@@ -21,6 +21,7 @@ _QOS = Kind(
     lambda text: "" if text.upper() in ("", "N/A") else k.parse_name(text.lower()),
     lambda name: name or "N/A",
 )
+_RANK = Kind(lambda text: k.parse_scaled(text, most=65533))
 _DENIED = Kind(lambda text: k.NAMES.parse(text.lower()), k.show_list)
 
 # fmt: off
@@ -40,9 +41,9 @@ PARTITION_KEYS = KeyTable([
     Key("MaxMemPerCPU", "max_mem_per_cpu", k.MEMORY_CEILING, "Overrides the cluster's."),
     Key("MaxMemPerNode", "max_mem_per_node", k.MEMORY_CEILING, "Overrides the cluster's."),
     Key("OverSubscribe Shared", "exclusive", _EXCLUSIVE, "`EXCLUSIVE` gives jobs whole nodes."),
-    Key("PriorityJobFactor Priority", "job_factor", k.COUNT,
+    Key("PriorityJobFactor Priority", "job_factor", _RANK,
         "Weighed by `PriorityWeightPartition`."),
-    Key("PriorityTier Priority", "tier", k.COUNT, "A higher tier goes first, whatever priority."),
+    Key("PriorityTier Priority", "tier", _RANK, "A higher tier goes first, whatever priority."),
     Key("QOS", "qos", _QOS, "A QOS whose limits hold in this partition."),
     Key("AllowAccounts", "allow_accounts", k.ACCOUNTS, "Only these accounts may use it."),
     Key("DenyAccounts", "deny_accounts", _DENIED, "These accounts may not."),

@@ -56,6 +56,9 @@ class KeyTable:
             for name in key.names.split():
                 self._rows.setdefault(name.lower(), []).append(key)
 
+    def __contains__(self, name: str) -> bool:
+        return name.lower() in self._rows
+
     def read(self, name: str, text: str) -> Reading:
         """Raises ValueError, which names the key."""
         rows = self._rows.get(name.lower())
