@@ -18,7 +18,7 @@ from protocol.values import (
 from . import connection
 from .job_list import is_ref, parse_states, split_refs
 from .options import JSON, Option, Parser, suggestion
-from .running import Failure, as_text, escape
+from .running import Failure, as_text, escape, now
 from .sacct_fields import LATER_FIELDS, NO_LIMIT, UNITS, field_table
 from .tables import TABLE_OPTIONS, render_table, split_width
 
@@ -47,7 +47,7 @@ _REFS_IN_A_REQUEST = 10_000
 
 
 def _instant(text: str) -> int:
-    return parse_instant(text, time.time())
+    return parse_instant(text, now())
 
 
 def _range(text: str) -> tuple[int, int]:
@@ -276,7 +276,7 @@ def _window(values: Values) -> dict[str, float | None]:
 
 
 def _midnight() -> int:
-    return int(time.mktime((*time.localtime(time.time())[:3], 0, 0, 0, 0, 0, -1)))
+    return int(time.mktime((*time.localtime(now())[:3], 0, 0, 0, 0, 0, -1)))
 
 
 def _filters(values: Values) -> dict[str, object]:

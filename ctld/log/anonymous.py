@@ -29,8 +29,8 @@ _BLOBS = frozenset(("script", "environment"))
 _KEPT = frozenset(
     (ROOT, NORMAL_QOS, "cpu", "mem", "node", "billing", "gres", "gpu", "license", *LIMITS)
 )
-# A name alone, or within a TRES name or a constraint. A count after * is none.
-_NAME = re.compile(r"\*\d+|[^/:&|,()\[\]*]+")
+# A name alone, or within a TRES name or a constraint. A count after * is none, nor is a leading -.
+_NAME = re.compile(r"\*\d+|(?!-)[^/:&|,()\[\]*]+")
 _LETTERS = re.compile(r"[^\d\[\],-]+")
 _FIRST_ID = 60_000
 

@@ -16,7 +16,7 @@ Licenses=parseltongue:2
 NODES = "emulated"
 BRIEF = {"env": {"CTLD_EMULATE_SECONDS": "0", "PASSWORD": "alohomora"}}
 SECRETS = """hogwarts owlery quidditch nimbus gryffindor parseltongue alohomora expelliarmus
-potions snape marauder azkaban leaky"""
+potions snape marauder azkaban leaky yule"""
 
 
 @pytest.fixture(scope="module")
@@ -24,9 +24,12 @@ def past(module_cluster):
     cluster = module_cluster
     cluster.run("sacctmgr -i add account snape")
     cluster.run("sacctmgr -i add user nobody account=snape")
+    cluster.run(
+        "scontrol create res name=yule start=now+9days duration=5 nodes=owlery1 users=-nobody"
+    )
     asks = "-w owlery2 -C quidditch --gres=gpu:nimbus:1 -L parseltongue -o azkaban.out"
     cluster.submit(f"-W -J potions --comment=marauder {asks}", wrap="expelliarmus", **BRIEF)  # 1
-    cluster.submit("-W -a 1-2 -w owlery1", **BRIEF)  # 2, with task 1 as 3
+    cluster.submit("-W -a 1-2 -w owlery1 -t 1", **BRIEF)  # 2, with task 1 as 3
     cluster.submit("-H -J 'a\x1b[2J'")  # 4
     cluster.run("scontrol update nodename=owlery2 state=drain reason=leaky")
     return cluster
@@ -72,12 +75,15 @@ def test_bad_options_are_named(past, options, message):
     assert message in past.refused(f"ctld log {options}")
 
 
-def test_follow(past):
+def test_following_goes_on_through_a_restart(past):
     past.run("scontrol update jobid=4 StartTime=now+1day")
     follower = past.spawn("ctld log -f --json --type Held,Released", stdout=subprocess.PIPE)
     for command, kind in ("release", "Released"), ("hold", "Held"):
         past.run(f"scontrol {command} 4")
         assert json.loads(follower.stdout.readline())["type"] == kind
+        if command == "release":
+            past.stop()
+            past.restart()
     follower.kill()
 
 
