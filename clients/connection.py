@@ -39,7 +39,8 @@ class Unreachable(Failure):
             if was_sent
             else f"Start one with 'ctld start', or set {paths.SOCKET_VARIABLE} to its socket."
         )
-        super().__init__(f"Unable to contact the controller at {path}: {cause}\n{advice}")
+        self.summary = f"Unable to contact the controller at {path}: {cause}"
+        super().__init__(f"{self.summary}\n{advice}")
         self.was_sent = was_sent
 
 

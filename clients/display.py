@@ -9,6 +9,7 @@ import time
 from protocol.values import format_instant, is_number, parse_count, parse_list
 
 from .options import Option
+from .running import now
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def instant(seconds: float, otherwise: str = "N/A") -> str:
 
 
 def _relative_style(seconds: float) -> str:
-    then, today = time.localtime(seconds), time.localtime()
+    then, today = time.localtime(seconds), time.localtime(now())
     days = round((_noon(then) - _noon(today)) / 86400)
     if abs(days) <= 1:
         return ("Ystday %H:%M", "%H:%M:%S", "Tomorr %H:%M")[days + 1]
@@ -45,7 +46,7 @@ def _noon(day: time.struct_time) -> float:
     return time.mktime((*day[:3], 12, 0, 0, 0, 0, -1))
 
 
-def banner_time(seconds: float | None = None) -> str:
+def banner_time(seconds: float) -> str:
     return time.strftime("%a %b %d %H:%M:%S %Y", time.localtime(seconds))
 
 
@@ -98,7 +99,7 @@ def show(render: Callable[[], str], values: Values) -> None:
     is_dated = (interval_s or values.get("long")) and not values.get("noheader")
     while True:
         listing = render()
-        sys.stdout.write(f"{banner_time()}\n{listing}" if is_dated else listing)
+        sys.stdout.write(f"{banner_time(now())}\n{listing}" if is_dated else listing)
         if not interval_s:
             return
         print(flush=True)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-import time
 
 from protocol import values as syntax
 
 from .options import match_word, suggestion
-from .running import Failure
+from .running import Failure, now
 from .scripts import plain_text
 
 NO_LIMIT = 2**31 - 1
@@ -50,7 +49,7 @@ def time_limit(text: str) -> int:
 
 
 def instant(text: str) -> int:
-    return syntax.parse_instant(text, time.time())
+    return syntax.parse_instant(text, now())
 
 
 def nice(text: str) -> int:
@@ -127,10 +126,14 @@ def hosts(text: str) -> str:
 def hosts_file(path: str) -> str:
     lines = os.fsdecode(plain_text(read_file(path))).splitlines()
     names = (name.strip(",") for line in lines for name in line.partition("#")[0].split())
-    return ",".join(dict.fromkeys(filter(None, names)))
+    if not (listed := ",".join(dict.fromkeys(filter(None, names)))):
+        raise ValueError(f"{path} names no nodes")
+    return listed
 
 
 def read_file(path: str | int, limit: int = _MAX_FILE_BYTES) -> bytes:
+    if isinstance(path, str) and "\0" in path:
+        raise Failure(f"Unable to open file {path}: a path cannot hold a NUL")
     try:
         with open(path, "rb", closefd=isinstance(path, str)) as file:
             content = file.read(limit + 1)

@@ -1,6 +1,7 @@
 """--json, in the envelope that Slurm uses. Import it only when asked: json is slow to load."""
 
 import json
+import sys
 
 from protocol.version import SLURM_VERSION, VERSION
 
@@ -14,4 +15,5 @@ def print_json(**sections: object) -> None:
             "release": SLURM_VERSION,
         },
     }
-    print(json.dumps({"meta": meta, "errors": [], **sections}, indent=2))
+    indent = 2 if sys.stdout.isatty() else None  # Indenting is ten times slower.
+    print(json.dumps({"meta": meta, "errors": [], **sections}, indent=indent))

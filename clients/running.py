@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ class Failure(Exception):
 def run(command: str, main: Callable[[list[str]], int]) -> NoReturn:
     """Run a command as this whole process. The interpreter's tear-down is skipped for speed."""
     gc.disable()
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115  (It is None if closed.)
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     os._exit(call_main(command, main, sys.argv[1:]))
@@ -56,6 +59,12 @@ def call_main(command: str, main: Callable[[list[str]], int], argv: list[str]) -
         where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
         report(command, Failure(f"{where}{error.strerror}"))
         return 1
+
+
+def now() -> float:
+    """The present, or under `ctld replay` the instant that is being replayed."""
+    replayed = os.environ.get("CTLD_NOW")
+    return float(replayed) if replayed else time.time()
 
 
 def report(command: str, failure: Failure) -> None:

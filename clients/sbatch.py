@@ -46,6 +46,8 @@ _BATCH_OPTIONS = [
 ]
 # fmt: on
 
+_NOT_DIRECTIVES = frozenset(("--help", "--many", "--usage", "--version", "--wrap", "-h", "-V"))
+
 PARSER = Parser(
     "sbatch",
     "[OPTION...] [SCRIPT [ARGUMENT...]]",
@@ -83,7 +85,11 @@ def announcement(job_id: int, values: Values) -> str:
 def wait_status(job_ids: list[int]) -> int:
     from .scontrol.wait import exit_status, wait_for
 
-    return exit_status(wait_for([str(job_id) for job_id in job_ids]))
+    try:
+        return exit_status(wait_for([str(job_id) for job_id in job_ids]))
+    except connection.Unreachable as error:
+        advice = f"The job was submitted and may still run: 'scontrol wait {job_ids[0]}' waits on."
+        raise Failure(f"{error.summary}\n{advice}") from None
 
 
 class JobReader:
@@ -141,6 +147,8 @@ def read_directives(script: bytes, path: str, ignore_pbs: bool) -> Values:
 
 
 def _take_directive(words: list[str], values: Values) -> None:
+    if misplaced := _NOT_DIRECTIVES.intersection(word.partition("=")[0] for word in words):
+        raise Failure(f"{min(misplaced)} cannot be used in a script", PARSER.error_status)
     _, stray = PARSER.parse(words, values)
     if stray and stray[0].lower() in ("hetjob", "packjob"):
         raise Failure("heterogeneous jobs are not supported", PARSER.error_status)

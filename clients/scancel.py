@@ -56,6 +56,8 @@ def main(argv: list[str]) -> int:
     given, operands = PARSER.parse(argv)
     values = PARSER.parse_variables(os.environ) | given
     refs = job_list.split_refs(" ".join(operands))
+    if not all(map(job_list.split_refs, operands)):
+        raise Failure("Invalid job id: it is empty")
     _check(refs, values)
     connection.check_cluster(values.get("clusters"))
     jobs = [ref for ref in refs if "." not in ref]

@@ -115,6 +115,7 @@ def _query(values: Values) -> dict[str, Any]:
         "hidden": values.get("all"),
         "each_task": values.get("array"),
         "each_candidate": values.get("priority"),
+        "planned": values.get("start") or not values.get("json"),
     }
     return {key: value for key, value in query.items() if value}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from protocol.values import format_memory, format_short_duration
 
-from .display import group_name, instant, or_null
+from .display import instant, or_null
 from .job_list import STATE_CODES
 
 TYPE_CHECKING = False
@@ -74,7 +74,7 @@ JOB_FIELDS: dict[str, Field] = {
     "feature": ("f", "FEATURES", "features", or_null),
     "gres": ("", "TRES_PER_NODE", "tres_per_node", _or_na),
     "groupid": ("G", "GROUP", "group_id", str),
-    "groupname": ("g", "GROUP", "group_id", group_name),
+    "groupname": ("g", "GROUP", "group_name", None),
     "hetjobid": _fixed("", "HET_JOB_ID", "N/A"),
     "hetjoboffset": _fixed("", "HET_JOB_OFFSET", "N/A"),
     "jobarrayid": ("i", "JOBID", "label", None),

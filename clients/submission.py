@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 
 from protocol.values import format_instant
 
@@ -27,7 +26,6 @@ _SECTIONS = {
 }
 _SECTION_OF = {key: section for section, keys in _SECTIONS.items() for key in keys.split()}
 _MEMORY_KEYS = frozenset(("mem_per_node", "mem_per_cpu", "mem_per_gpu"))
-_LOGIN_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
 def merge(*layers: Values) -> Values:
@@ -47,7 +45,10 @@ class Submission:
         self.jobs: list[dict[str, Any]] = []
         self.blob_bytes = 0
         self._blobs: dict[bytes, int] = {}
-        self._directory = os.getcwdb()
+        try:
+            self._directory = os.getcwdb()
+        except FileNotFoundError:
+            raise Failure("The current directory no longer exists") from None
         self._umask = os.umask(0o077)
         os.umask(self._umask)
 
@@ -114,7 +115,7 @@ class Submission:
 
         name = shlex.quote(self.jobs[0].get("name", ""))
         return Failure(
-            f"{error.message}\nThe job may exist. Before you submit it again, wait for"
+            f"{error.summary}\nThe job may exist. Before you submit it again, wait for"
             f" 'scontrol ping' to say UP and run: sacct -X --name={name}"
         )
 
@@ -161,7 +162,10 @@ def own_environment() -> bytes:
 
 
 def exported_environment(export: str = "ALL", export_file: str = "") -> bytes:
-    """The environment that --export and --export-file describe, as NUL-ended entries."""
+    """The environment that --export and --export-file describe, as NUL-ended entries.
+
+    The node adds what a login would set, such as HOME and PATH, where it is missing.
+    """
     if export.upper() == "ALL" and not export_file:
         return own_environment()
     own = _parse_environment(own_environment())
@@ -171,15 +175,16 @@ def exported_environment(export: str = "ALL", export_file: str = "") -> bytes:
         chosen = dict(own)
     else:
         kept = (b"SLURM_", b"CTLD_")
-        chosen = {} if b"NIL" in words else _login_environment()
-        chosen |= {name: value for name, value in own.items() if name.startswith(kept)}
+        chosen = {name: value for name, value in own.items() if name.startswith(kept)}
         chosen[b"SLURM_EXPORT_ENV"] = os.fsencode("ALL" if export_file else export)
     for item in items:
         name, equals, value = item.partition(b"=")
         if equals or name in own:
             chosen[name] = value if equals else own[name]
     if export_file:
-        source = int(export_file) if export_file.isdecimal() else export_file
+        source = (
+            int(export_file) if export_file.isdecimal() and len(export_file) < 9 else export_file
+        )
         chosen |= _parse_environment(read_file(source))
     return b"".join(b"%s=%s\0" % entry for entry in chosen.items())
 
@@ -200,18 +205,3 @@ def _split_exports(text: str) -> list[str]:
         else:
             items[-1] += character
     return [item for item in items if item]
-
-
-def _login_environment() -> dict[bytes, bytes]:
-    """What a login would set, with these commands on the path so that the job can call them."""
-    import pwd
-
-    commands = os.path.dirname(os.path.abspath(sys.argv[0]))
-    variables = {"PATH": f"{commands}:{_LOGIN_PATH}"}
-    try:
-        user = pwd.getpwuid(os.getuid())
-        variables |= {"HOME": user.pw_dir, "SHELL": user.pw_shell}
-        variables |= {"USER": user.pw_name, "LOGNAME": user.pw_name}
-    except KeyError:
-        pass
-    return {name.encode(): os.fsencode(value) for name, value in variables.items()}

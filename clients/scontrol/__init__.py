@@ -98,7 +98,7 @@ PARSER = Parser(
     [
         Option("a all", "", "show hidden partitions and their jobs too", variables="_ALL"),
         CLUSTERS,
-        Option("d details", "", "show what a job holds on each node"),
+        Option("d details", "", "show a job's planned start, or what it holds on each node"),
         JSON,
         Option("o oneliner", "", "print each record on one line"),
         Option("Q quiet", "", "print only errors"),

@@ -21,14 +21,21 @@ def show_hostnames(words: list[str], options: Values) -> int:
 
 
 def show_hostlist(words: list[str], options: Values) -> int:
-    print(escape(hostlist.fold(_expand(" ".join(map(hosts, words))))))
+    print(escape(hostlist.fold(_expand(_read(words)))))
     return 0
 
 
 def show_sorted_hostlist(words: list[str], options: Values) -> int:
-    names = sorted(_expand(" ".join(map(hosts, words))), key=hostlist.natural_key)
+    names = sorted(_expand(_read(words)), key=hostlist.natural_key)
     print(escape(hostlist.fold(names)))
     return 0
+
+
+def _read(words: list[str]) -> str:
+    try:
+        return " ".join(map(hosts, words))
+    except ValueError as error:
+        raise Failure(str(error)) from None
 
 
 def _expand(text: str) -> list[str]:

@@ -162,7 +162,7 @@ def ping(words: list[str], options: Values) -> int:
         connection.controller.request("ping", {}, patience_s=_PING_PATIENCE_S)
     except connection.Unreachable as error:
         print(_controller_line("DOWN"), flush=True)
-        report("scontrol", Failure(error.message.partition("\n")[0]))
+        report("scontrol", Failure(error.summary))
         return 1
     print(_controller_line("UP"))
     return 0

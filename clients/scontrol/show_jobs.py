@@ -8,7 +8,7 @@ import sys
 from protocol.values import format_duration, format_memory
 
 from .. import connection, job_list
-from ..display import group_name, instant, or_null
+from ..display import instant, or_null
 from ..running import Failure, escape
 from .records import print_records
 
@@ -29,7 +29,7 @@ _COLUMNS = """
     resv_name return_code run_time scheduled_nodes scheduler shares signal standard_error
     standard_input standard_output start_time state_description state_reason submit_host
     submit_time suspend_time tasks tasks_per_node tres tres_per_job tres_per_node tres_per_task
-    user_id user_name wckey
+    user_id user_name group_name wckey
 """
 
 
@@ -38,6 +38,7 @@ def show_jobs(words: list[str], options: Values) -> int:
         "jobs": job_list.split_refs(" ".join(words)),
         "states": list(job_list.STATE_CODES),
         "hidden": "all" in options,
+        "planned": "details" in options,
     }
     if options.get("json"):
         from ..job_json import print_jobs
@@ -76,7 +77,7 @@ def _identity_lines(job: Job) -> list[str]:
     return [
         f"JobId={job['job_id']} {array}JobName={job['name']}",
         f"UserId={job['user_name']}({job['user_id']})"
-        f" GroupId={group_name(job['group_id'])}({job['group_id']}) MCS_label=N/A",
+        f" GroupId={job['group_name']}({job['group_id']}) MCS_label=N/A",
         f"Priority={job['priority']} Nice={job['nice']} Account={or_null(job['account'])}"
         f" QOS={or_null(job['qos'])}{_if_set(' WCKey={}', job['wckey'])}",
         f"JobState={job['job_state']} Reason={job['state_reason'].replace(' ', '_')}"

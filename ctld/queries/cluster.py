@@ -12,7 +12,7 @@ from ctld.model.cluster import Cluster
 from ctld.model.config import Partition
 from ctld.model.jobs import NO_LIMIT, Amounts
 from ctld.model.keys.cluster import describe
-from ctld.model.layout import CPU, MEMORY, Layout, gres_totals
+from ctld.model.layout import CPU, MEMORY, Ints, Layout, gres_totals
 from ctld.model.nodes import NodeStatus
 from ctld.queries.job_columns import amounts_text, tres_text
 from ctld.queries.paging import in_pages
@@ -38,21 +38,22 @@ def _list_nodes(view: View, query: ListNodes) -> Pages:
         names = dict.fromkeys(hostlist.expand(query.nodes)) if query.nodes else layout.groups
     except ValueError as error:
         raise Refusal(str(error), "invalid") from None
-    used = list(map(tuple, (layout.capacity - cluster.holdings.free).T.tolist()))
-    flags, partitions = _flags(cluster), _partitions_by_node(layout)
+    known = [name for name in names if name in layout.index]
+    chosen = np.array([layout.index[name] for name in known], np.int64)
+    used = (layout.capacity[:, chosen] - cluster.holdings.free[:, chosen]).T.tolist()
+    flags = _flags(cluster)
     alike: dict[tuple[Any, ...], list[str]] = {}
-    for name in filter(layout.index.__contains__, names):
-        at = layout.index[name]
-        key = (id(layout.groups[name]), cluster.node_status[name], used[at], partitions[at])
+    for name, held, partitions in zip(known, used, _partitions_of(layout, chosen), strict=True):
+        key = (id(layout.groups[name]), cluster.node_status[name], tuple(held), partitions)
         alike.setdefault((*key, flags.get(name, ())), []).append(name)
     records = (_describe_nodes(layout, members, *key[1:]) for key, members in alike.items())
     return Pages(in_pages(records, _KINDS_IN_A_PAGE))
 
 
-def _partitions_by_node(layout: Layout) -> list[tuple[str, ...]]:
-    found: list[tuple[str, ...]] = [()] * len(layout.names)
+def _partitions_of(layout: Layout, nodes: Ints) -> list[tuple[str, ...]]:
+    found: list[tuple[str, ...]] = [()] * len(nodes)
     for name, members in layout.members.items():
-        for at in np.flatnonzero(members).tolist():
+        for at in np.flatnonzero(members[nodes]).tolist():
             found[at] += (name,)
     return found
 

@@ -183,7 +183,7 @@ def _start_time(rows: Rows, job: Job) -> int:
     if job.run:
         return int(job.run.started_at)
     plan = rows.plan(job)
-    return int(plan.at if plan else job.ended_at or job.begin_at)
+    return int((plan and plan.at) or job.ended_at or job.begin_at)
 
 
 def _end_time(rows: Rows, job: Job, standing: Standing | None) -> int:
@@ -284,6 +284,7 @@ COLUMNS: dict[str, Column] = {
     "user_name": _field("spec.terms.user"),
     "user_id": _field("spec.origin.uid"),
     "group_id": _field("spec.origin.gid"),
+    "group_name": _of_job(lambda job: (*job.spec.origin.groups, str(job.spec.origin.gid))[0]),
     "account": _field("spec.terms.account"),
     "cluster": _each(lambda rows, _: rows.view.state.cluster.config.cluster_name),
     "partition": _partitions,

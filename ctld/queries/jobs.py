@@ -35,6 +35,7 @@ class ListJobs:
     hidden: bool = False
     each_task: bool = False
     each_candidate: bool = False
+    planned: bool = False  # Work out when pending jobs will start, which takes a backfill pass.
 
     @property
     def wants_ended(self) -> bool:
@@ -42,7 +43,7 @@ class ListJobs:
 
 
 def _foresees(query: ListJobs) -> tuple[int, ...] | None:
-    return None if FORECAST_COLUMNS.isdisjoint(query.columns) else ()
+    return () if query.planned and not FORECAST_COLUMNS.isdisjoint(query.columns) else None
 
 
 @answers(ListJobs, "jobs", _foresees)

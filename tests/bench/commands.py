@@ -1,10 +1,13 @@
 """What the client commands cost, alone and with 20,000 different jobs in the queue."""
 
+import compileall
 import statistics
 import subprocess
 import sys
 import time
 
+import clients
+import protocol
 from tests.harness import Cluster
 
 JOBS = 20_000
@@ -25,6 +28,8 @@ def times_ms(cluster, commands, rounds):
 
 
 def main():
+    for package in (clients, protocol):  # As pip does when it installs them.
+        compileall.compile_dir(package.__path__[0], quiet=1)
     cluster = Cluster()
     try:
         cluster.start(CONFIG, "emulated")

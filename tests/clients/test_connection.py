@@ -67,6 +67,13 @@ def test_giving_up_says_that_the_job_may_exist_and_how_to_check(serve, monkeypat
     assert "sacct -X --name='my fit'" in errors
 
 
+def test_giving_up_on_a_wait_says_that_the_job_exists(serve, monkeypatch, capsys):
+    monkeypatch.setenv("CTLD_TIMEOUT", "0.2")
+    serve(pack_frame({"ok": [12]}))
+    assert call_main("sbatch", sbatch.main, ["--wait", "--wrap=true"]) == 1
+    assert "scontrol wait 12" in capsys.readouterr().err
+
+
 def test_with_no_controller_it_says_that_there_is_no_job(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("CTLD_SOCKET", str(tmp_path / "none" / "ctld.sock"))
     assert call_main("sbatch", sbatch.main, ["--wrap=true"]) == 1
