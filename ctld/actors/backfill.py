@@ -14,7 +14,7 @@ from ctld.policy.ranked import RankedQueue
 from protocol import codec
 
 # After a pass it rests as long as this many passes, so that it cannot crowd out the others.
-_REST = 2
+_REST = 4
 
 
 async def run(world: World) -> None:

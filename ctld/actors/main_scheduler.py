@@ -12,12 +12,14 @@ from ctld.actors.world import World
 from ctld.commands.starts import Propose
 from ctld.policy.admission import Start
 from ctld.policy.main_pass import MainPass
+from ctld.policy.news import News
 from ctld.policy.ranked import RankedQueue
 
 
 async def run(world: World) -> None:
     replica = await RankedReplica.join(world, MAIN_SCHEDULER)
     queue, awaited_seq, passed_version = replica.queue, 0, 0
+    news = News(queue)
     proposal: Proposal | None = None
     while True:
         for letter in await replica.follow(math.inf):
@@ -27,9 +29,11 @@ async def run(world: World) -> None:
         if replica.version == passed_version and proposal is None:
             continue
         passed_version = replica.version
+        if not await world.run_sliced(news.may_matter(world.now())) and proposal is None:
+            continue
         with world.timing("main"):
             main = MainPass(queue.catalog, world.now())
-            verdict = await world.run_sliced(main.run(queue.order))
+            verdict = await world.run_sliced(main.run(queue.order.rows))
             command = Propose(
                 queue.with_priorities(verdict.starts),
                 _still_good(proposal, queue, main) if proposal else (),

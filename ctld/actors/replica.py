@@ -66,7 +66,7 @@ class RankedReplica:
     async def _advance(self, ranked: Ranked) -> None:
         if ranked.seq < self.seq or not (self.is_ranked or ranked.ranks.basis):
             return  # Made before this actor started.
-        changes = ranked.seq == self.seq
+        changes = ranked.seq == self.seq  # With no commit, it is time that has moved.
         while self._unranked and self._unranked[0].seq <= ranked.seq:
             commit = self._unranked.popleft()
             changes |= await self._world.run_sliced(

@@ -7,7 +7,7 @@ from ctld.model import job_events as ev
 from ctld.model.accounts import AccountsChanged
 from ctld.model.config import Configured
 from ctld.model.events import Event
-from ctld.model.jobs import NO_LIMIT, Job, JobState, Outcome
+from ctld.model.jobs import NO_LIMIT, Job, JobState, Outcome, Route
 from ctld.model.queue import JOINED, NOT_ACCRUING, OUTSIDE, Lane
 from ctld.model.reservations import ReservationRemoved, ReservationSet
 from ctld.model.state import State, last_start_at
@@ -58,9 +58,12 @@ def _lanes(state: State, job: Job, had: tuple[Lane, ...], context: Context) -> t
     if had and not gates.in_use:  # A change of partition or QOS costs the job no age.
         ticket = min(lane.ticket for lane in had)
         since = min(since, *(lane.accrues_at for lane in had))
+    routes = policy.routes_and_limits(cluster, job)
+    if not (had or gates.in_use):
+        return tuple([Lane(route, limit_s, ticket, since) for route, limit_s in routes])
     known = {lane.route: lane for lane in had}
     lanes = []
-    for route, limit_s in policy.routes_and_limits(cluster, job):
+    for route, limit_s in routes:
         lane = known.get(route)
         if gates.over_limit_last and policy.has_user_limit(cluster, route):
             # It joins in `admit`, which sees that the user's older jobs go first.
@@ -133,30 +136,26 @@ def _share_throttle(state: State, array_id: int) -> Iterator[Event]:
             yield ev.Recounted(array_id, count)
 
 
-@follows(Configured, AccountsChanged, ReservationSet, ReservationRemoved)
+@follows(Configured, AccountsChanged)
 def _after_new_rules(state: State, event: Event, context: Context) -> Iterator[Event]:
-    """Only the jobs whose candidates the rules have changed are queued again."""
-    cluster, queue = state.cluster, state.cluster.queue
-    if isinstance(event, Configured) or state.gates.in_use or queue.has_gated_rows():
-        affected: Iterable[int] = list(queue.job_ids())
-    elif isinstance(event, AccountsChanged):
-        return
-    else:
-        name = event.reservation.name if isinstance(event, ReservationSet) else event.name  # type: ignore[attr-defined]
-        magnetic = name in cluster.reservations and "MAGNETIC" in cluster.reservations[name].flags
-        affected = (
-            list(queue.job_ids()) if magnetic else queue.jobs_with(lambda r: r.reservation == name)
-        )
-    # Jobs with the same terms and the same rows need the same change, and usually none.
-    unchanged = set()
-    for job_id in affected:
-        job = state.jobs[job_id]
-        alike = job.spec.terms, job.barred, job.is_array_record, queue.pattern(job_id)
-        if alike not in unchanged:
-            seq = state.seq
-            yield from requeue(state, job_id, context)
-            if seq == state.seq:
-                unchanged.add(alike)
+    for job_id in policy.outdated_jobs(state):
+        yield from requeue(state, job_id, context)
+
+
+@follows(ReservationSet, ReservationRemoved)
+def _after_new_reservation(
+    state: State, event: ReservationSet | ReservationRemoved, context: Context
+) -> Iterator[Event]:
+    name = event.reservation.name if isinstance(event, ReservationSet) else event.name
+    reservation, queue = state.cluster.reservations.get(name), state.cluster.queue
+
+    def is_concerned(route: Route) -> bool:
+        if reservation and "MAGNETIC" in reservation.flags:
+            return route.reservation == name or reservation.admits(route.user, route.account)
+        return route.reservation == name
+
+    for job_id in queue.jobs_in(queue.by_route(is_concerned)):
+        yield from requeue(state, job_id, context)
 
 
 def _next_alarm(state: State) -> float | None:

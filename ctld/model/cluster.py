@@ -1,5 +1,6 @@
 """The part of the state that scheduling needs. Each scheduling actor folds a copy of its own."""
 
+import functools
 import math
 from typing import Any
 
@@ -34,6 +35,7 @@ class Cluster:
         self.rules_version = 0
 
         # What follows is derived, so snapshots leave it out.
+        self._revisions = 0
         self._tallies: list[Tally] = []
         self.running = self.new_tally()
         self.licenses_used: dict[str, int] = {}
@@ -69,6 +71,11 @@ class Cluster:
         """While this stands, what is known of a row, a route or a demand by its number holds."""
         return self.rules_version, self.queue.epoch
 
+    @property
+    def revision(self) -> tuple[int, int, int]:
+        """While this stands, nothing has changed but that jobs have joined the queue."""
+        return self.rules_version, self.queue.revisions, self._revisions
+
     def memo(self, name: str) -> dict[Any, Any]:
         """A place for what a pure function of the rules has worked out, until they change."""
         return self._memos.setdefault(name, {})
@@ -102,11 +109,13 @@ class Cluster:
         return any(cap.limit.measure is measure for cap in self.bounds(route).caps)
 
     def set_node_status(self, name: str, status: NodeStatus) -> None:
+        self._revisions += 1
         self.node_status[name] = status
         self.up[self.layout.index[name]] = status.takes_work
 
     def change_run(self, job_id: int, run: Run | None, at: float) -> None:
         """Start, alter or end an attempt, with its resources, limits and usage."""
+        self._revisions += 1
         old = self.runs.get(job_id)
         if old:
             self.holdings.release(job_id)
@@ -150,7 +159,12 @@ class Cluster:
 
 def claim(tres: Amounts, limit_s: int) -> Amounts:
     """All that a job adds to the totals of running jobs."""
-    return (*ONE_JOB, *tres, *[(RUN_SECONDS + name, count * limit_s) for name, count in tres])
+    return (*ONE_JOB, *tres, *[(name, count * limit_s) for name, count in _by_the_second(tres)])
+
+
+@functools.lru_cache(maxsize=4096)
+def _by_the_second(tres: Amounts) -> Amounts:
+    return tuple((RUN_SECONDS + name, count) for name, count in tres)
 
 
 @changes_cluster(Configured)

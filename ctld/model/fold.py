@@ -1,8 +1,9 @@
 """`apply`: the only code that changes state, live and in a replay."""
 
+import functools
 import importlib
 import pkgutil
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 
 import ctld.model
 from ctld.model.cluster import Cluster
@@ -32,13 +33,19 @@ def apply_entry(state: State, entry: Entry) -> None:
         state.remember(entry.uid, entry.request_id, entry.reply)
 
 
+@functools.lru_cache(maxsize=32)
+def _cluster_events(payload: bytes) -> Sequence[tuple[Event, float]]:
+    """Events are immutable, so actors in one process need not each decode the same bytes."""
+    return decode_events(payload, _CLUSTER_EVENTS)
+
+
 def apply_to_cluster(cluster: Cluster, payload: bytes) -> Generator[None, None, bool]:
     """Bring a scheduling actor's copy up to date with one commit. True if it changed.
 
     It yields now and then, so that a large commit can be applied in slices.
     """
     applied = 0
-    for applied, (event, at) in enumerate(decode_events(payload, _CLUSTER_EVENTS), 1):
+    for applied, (event, at) in enumerate(_cluster_events(payload), 1):
         CLUSTER_RULES[type(event)](cluster, event, at)
         if applied % 64 == 0:
             yield

@@ -12,7 +12,7 @@ from ctld.model.config import Partition
 from ctld.model.jobs import Route
 
 
-class Measure(enum.Enum):
+class Measure(enum.IntEnum):
     RUNNING = enum.auto()  # Held by running jobs.
     RUN_MINUTES = enum.auto()  # Held by running jobs, times their time limits.
     USED_MINUTES = enum.auto()  # Consumed so far, with decay.

@@ -4,6 +4,7 @@ Rows are only appended or marked gone, until a compaction begins a new epoch. Ev
 both at the same events, so a row's number means the same in each of them.
 """
 
+import struct
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -33,6 +34,7 @@ ROW = np.dtype(
         ("standing", "u1"),
     ]
 )
+_PACKED_ROW = struct.Struct("=IiiiiIqB")  # Several times quicker than numpy for writing one row.
 
 
 @shared
@@ -43,6 +45,7 @@ class Ask(NamedTuple):
     nice: int
     priority: int
     min_limit_s: int
+    has_default_limit: bool = False
 
 
 class Demand(NamedTuple):
@@ -76,6 +79,7 @@ class Numbering(Generic[T]):
 
 class Queue:
     def __init__(self) -> None:
+        self.revisions = 0  # Changes to rows that were there already.
         self.load(np.zeros(0, ROW), [], [], epoch=0)
 
     def load(self, rows: Rows, routes: list[Route], demands: list[Demand], epoch: int) -> None:
@@ -95,6 +99,7 @@ class Queue:
     def _reserve(self, rows: Rows) -> None:
         self._rows = np.zeros(max(1024, 2 * len(rows)), ROW)
         self._rows[: len(rows)] = rows
+        self._bytes = self._rows.view(np.uint8).data
         self._standing = self._rows["standing"]
         self._count = self._rows["count"]
 
@@ -127,20 +132,14 @@ class Queue:
         """How many more times the job may start: for an array, the tasks that may."""
         return int(self._count[self._spans[job_id] >> 8])
 
-    def jobs_with(self, wanted: Callable[[Route], bool]) -> list[int]:
-        rows = self.rows[self.rows["standing"] != GONE]
-        routes = np.array([wanted(route) for route in self.routes.values], bool)
-        return list(dict.fromkeys(rows["job"][routes[rows["route"]]].tolist()))
+    def jobs_in(self, rows: NDArray[np.bool_]) -> list[int]:
+        """The jobs that have one of the marked rows."""
+        marked = rows & (self.rows["standing"] != GONE)
+        return list(dict.fromkeys(self.rows["job"][marked].tolist()))
 
-    def has_gated_rows(self) -> bool:
-        return bool(
-            ((self.rows["accrues_at"] == NOT_ACCRUING) & (self.rows["standing"] != GONE)).any()
-        )
-
-    def pattern(self, job_id: int) -> tuple[object, ...]:
-        """Equal for jobs whose candidates differ only in when they joined."""
-        rows = map(self._rows.item, self.rows_of(job_id))
-        return tuple([(row[1], row[3], row[5] == NOT_ACCRUING, row[7]) for row in rows])
+    def by_route(self, value: Callable[[Route], object]) -> NDArray[Any]:
+        """The value of each row's route."""
+        return np.array([*map(value, self.routes.values), False]).take(self.rows["route"])
 
     def offers(self, job_id: int, route: Route, ask: Ask) -> bool:
         """Whether the job, as it was when a scheduler saw it, may still start by this route."""
@@ -155,24 +154,20 @@ class Queue:
         self.remove(job_id)
         if self.size + len(lanes) > len(self._rows):
             self._reserve(self.rows)
-        self._spans[job_id] = self.size << 8 | len(lanes)
-        for route, limit_s, ticket, accrues_at, standing in lanes:
-            way = self.routes.number(route)
-            demand = self.demands.number(Demand(ask, route.partition, route.reservation))
-            self._rows[self.size] = (
-                job_id,
-                way,
-                demand,
-                limit_s,
-                count,
-                accrues_at,
-                ticket,
-                standing,
-            )
-            self.size += 1
+        row, self.size = self.size, self.size + len(lanes)
+        self._spans[job_id] = row << 8 | len(lanes)
         self.live_rows += len(lanes)
+        place, demand = ("", ""), 0
+        for route, limit_s, ticket, accrues_at, standing in lanes:
+            if place != (place := (route.partition, route.reservation)):
+                known = self.demands.numbers.get((ask, *place))  # type: ignore[arg-type]
+                demand = self.demands.number(Demand(ask, *place)) if known is None else known
+            fields = job_id, self.routes.number(route), demand, limit_s, count, accrues_at, ticket
+            _PACKED_ROW.pack_into(self._bytes, row * ROW.itemsize, *fields, standing)
+            row += 1
 
     def recount(self, job_id: int, count: int) -> None:
+        self.revisions += 1
         for row in self.rows_of(job_id):
             self._count[row] = count
 
@@ -183,6 +178,7 @@ class Queue:
             self._standing[row] = GONE
             self.live_rows -= 1
         del self._spans[job_id]
+        self.revisions += 1
         if self.size - self.live_rows > self.live_rows + _GONE_ROWS_TOLERATED:
             self._compact()
 

@@ -1,5 +1,6 @@
 """The authoritative state: the cluster, and a record of every job that waits or runs."""
 
+import functools
 from typing import Any
 
 from sortedcontainers import SortedList
@@ -61,8 +62,11 @@ class State:
     def change(self, job_id: int, **fields: Any) -> Job:
         """Replace fields of a job, and note the present event in its trail."""
         old = self.jobs[job_id]
-        fields.setdefault("trail", (*old.trail, self.seq))
-        job = self.jobs[job_id] = old._replace(**fields)
+        values = list(old)  # Three times as quick as `_replace`.
+        values[_PLACES["trail"]] = (*old.trail, self.seq)
+        for name, value in fields.items():
+            values[_PLACES[name]] = value
+        job = self.jobs[job_id] = tuple.__new__(Job, values)
         if not _INDEXED_FIELDS.isdisjoint(fields):
             self._index(old, -1)
             self._index(job, 1)
@@ -99,6 +103,7 @@ class State:
             discard(self.pending_tasks, job.array_id, job.id)
 
 
+_PLACES = {name: place for place, name in enumerate(Job._fields)}
 _INDEXED_FIELDS = frozenset(
     ("spec", "state", "begin_at", "dependency", "task", "barred", "waiting_tasks")
 )
@@ -120,7 +125,12 @@ def counted_routes(job: Job) -> Routes:
     """The routes under whose submit limits the job counts."""
     if job.run:
         return (job.run.route,)
-    user, account, partitions, qos = job.spec.terms[:4]
+    return _routes(job.spec.terms[:4], job.barred)
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _routes(whither: tuple[Any, ...], barred: tuple[tuple[str, str], ...]) -> Routes:
+    user, account, partitions, qos = whither
     return tuple(
-        [Route(user, account, p, q) for p in partitions for q in qos if (p, q) not in job.barred]
+        Route(user, account, p, q) for p in partitions for q in qos if (p, q) not in barred
     )

@@ -37,7 +37,7 @@ class Admission:
 
     def block(self, route: Route, ask: Ask, need: Need, limit_s: int) -> Block | None:
         """What stops a candidate before any node is looked at."""
-        if block := route_block(self.cluster, route):
+        if block := access_block(self.cluster, route):
             return block
         if need.impossible:
             reason = "BadConstraints" if need.shape.constraint else "PartitionConfig"
@@ -80,7 +80,7 @@ class Admission:
         """Whether a start that was proposed earlier is still possible."""
         cluster, (job_id, route, ask, shares, limit_s, _, _) = self.cluster, start
         layout = cluster.layout
-        if not cluster.queue.offers(job_id, route, ask) or route_block(cluster, route):
+        if not cluster.queue.offers(job_id, route, ask) or access_block(cluster, route):
             return False
         nodes, members = self.open_nodes(route, limit_s), layout.members[route.partition]
         indexes = [layout.index.get(share.node) for share in shares]
@@ -89,11 +89,3 @@ class Admission:
             and fits(layout, free, shares, route.partition)
             and not self.room.block(route, self.tres(route, ask, shares), limit_s)
         )
-
-
-def route_block(cluster: Cluster, route: Route) -> Block | None:
-    known = cluster.memo("access")
-    if route not in known:
-        known[route] = access_block(cluster, route)
-    block: Block | None = known[route]
-    return block

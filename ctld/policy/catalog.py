@@ -6,9 +6,11 @@ import numpy as np
 
 from ctld.model.cluster import Cluster
 from ctld.model.jobs import UNSET, Shape
-from ctld.model.layout import Floats, Ints
+from ctld.model.layout import Floats, Ints, Mask
+from ctld.model.limits import Cap
 from ctld.model.queue import GONE, Demand, Numbering, Queue
 from ctld.policy.need import Need, Reach, need_of
+from ctld.policy.routes import access_block
 from ctld.policy.sizing import memory_asked, names_memory
 from ctld.policy.slices import Sliced
 
@@ -27,6 +29,8 @@ class Catalog:
         self.reaches: Numbering[Reach] = Numbering()
         self.demands_of_reach: dict[Reach, list[int]] = {}
         self._columns: dict[object, Floats] = {}
+        self.routes_under: dict[Cap, list[int]] = {}
+        self.open_routes: Mask = np.zeros(0, bool)
         self._reach_numbers: list[int] = []
         self.reach_column: Ints = np.zeros(0, np.int64)
 
@@ -60,6 +64,19 @@ class Catalog:
                 yield
         if (known := len(self.reach_column)) < len(demands):
             self.reach_column = np.append(self.reach_column, self._reach_numbers[known:])
+        if len(self.open_routes) < len(self.queue.routes.values):
+            yield from self._cover_routes()
+
+    def _cover_routes(self) -> Sliced[None]:
+        are_open = []
+        for number in range(len(self.open_routes), len(self.queue.routes.values)):
+            route = self.queue.routes.values[number]
+            are_open.append(access_block(self.cluster, route) is None)
+            for cap in self.cluster.bounds(route).caps:
+                self.routes_under.setdefault(cap, []).append(number)
+            if len(are_open) % _NEEDS_IN_A_SLICE == 0:
+                yield
+        self.open_routes = np.append(self.open_routes, are_open)
 
     def _need_of_demand(self, number: int) -> Need:
         ask, partition, reservation = self.queue.demands.values[number]

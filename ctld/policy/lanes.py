@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
+
 from ctld.model.cluster import Cluster
-from ctld.model.jobs import UNSET, Job, Route
+from ctld.model.jobs import UNSET, Job, Route, Terms
 from ctld.model.limits import Measure, Scope
-from ctld.model.queue import Ask
+from ctld.model.queue import JOINED, NOT_ACCRUING, OUTSIDE, Ask
 from ctld.model.state import State
 from ctld.policy.catalog import Catalog
 from ctld.policy.limits import JOBS, Block, reason_for
@@ -16,12 +18,35 @@ def ask_of(job: Job) -> Ask:
     terms = job.spec.terms
     # A job that names a reservation and no time limit gets what is left of the reservation.
     open_ended = terms.reservations and terms.limit_s == terms.min_limit_s == UNSET
-    return Ask(job.spec.shape, terms.nice, terms.priority, 1 if open_ended else terms.min_limit_s)
+    min_limit_s = 1 if open_ended else terms.min_limit_s
+    return Ask(job.spec.shape, terms.nice, terms.priority, min_limit_s, terms.limit_s == UNSET)
 
 
 def routes_and_limits(cluster: Cluster, job: Job) -> list[tuple[Route, int]]:
     terms = job.spec.terms
-    return [(r, time_limit_s(cluster, terms, r)) for r in routes_of(cluster, terms, job.barred)]
+    known, whither = cluster.memo("routes"), (terms[:5], job.barred)
+    if (routes := known.get(whither)) is None:
+        routes = known[whither] = routes_of(cluster, terms, job.barred)
+    return [(route, time_limit_s(cluster, terms, route)) for route in routes]
+
+
+def outdated_jobs(state: State) -> list[int]:
+    """The queued jobs whose time limits or gates no longer follow from the rules."""
+    cluster, gates = state.cluster, state.gates
+    queue, rows = cluster.queue, cluster.queue.rows
+    outdated = (
+        (rows["standing"] == JOINED) & (rows["accrues_at"] == NOT_ACCRUING) & (not gates.in_use)
+    )
+    if (outside := rows["standing"] == OUTSIDE).any():
+        limited = queue.by_route(
+            lambda route: gates.over_limit_last and has_user_limit(cluster, route)
+        )
+        outdated |= outside & ~limited
+    defaulted = np.array([demand.ask.has_default_limit for demand in queue.demands.values], bool)
+    if defaulted.any():
+        default_s = queue.by_route(lambda route: time_limit_s(cluster, Terms(), route))
+        outdated |= defaulted[rows["demand"]] & (rows["limit_s"] != default_s)
+    return queue.jobs_in(outdated)
 
 
 def has_user_limit(cluster: Cluster, route: Route) -> bool:

@@ -1,6 +1,7 @@
 """Whether a limit stops a job, and which."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ctld.model.cluster import RUN_SECONDS, Cluster, claim
@@ -10,6 +11,7 @@ from ctld.model.state import State
 
 JOBS, WALL = "jobs", "wall"
 
+_CAPS_AT_ONCE = (Measure.RUNNING, Measure.JOB)
 _TRES_WORDS = {"cpu": "Cpu", "mem": "Memory", "node": "Node", "billing": "Billing"}
 # Slurm spells these reasons otherwise than their neighbours.
 _SPELLINGS = {
@@ -38,6 +40,12 @@ class Block(NamedTuple):
     cause: str = ""  # In words, where there is no cap to describe.
 
 
+@functools.lru_cache(maxsize=4096)
+def counts_of(tres: Amounts) -> Mapping[str, int]:
+    return dict(tres)
+
+
+@functools.lru_cache(maxsize=1 << 14)
 def reason_for(cap: Cap) -> str:
     of_qos = bool(cap.scope.qos)
     word = _TRES_WORDS.get(cap.tres) or ("GRES" if cap.tres.startswith("gres/") else "License")
@@ -50,14 +58,12 @@ def reason_for(cap: Cap) -> str:
 
 def job_block(cluster: Cluster, route: Route, tres: Amounts, limit_s: int) -> Block | None:
     """A limit that the job breaks all by itself."""
-    return _partition_block(cluster, route, tres, limit_s) or next(
-        (
-            block
-            for cap in cluster.bounds(route).caps
-            if (block := _cap_block(cap, 0, dict(tres), limit_s))
-        ),
-        None,
-    )
+    if block := _partition_block(cluster, route, tres, limit_s):
+        return block
+    for cap in cluster.bounds(route).caps:
+        if block := _cap_block(cap, 0, counts_of(tres), limit_s):
+            return block
+    return None
 
 
 def submit_block(
@@ -80,7 +86,7 @@ def _partition_block(cluster: Cluster, route: Route, tres: Amounts, limit_s: int
         return None
     qos = cluster.accounts.qos.get(route.qos)
     waived = qos.flags if qos else ()
-    nodes = dict(tres).get("node", 1)
+    nodes = counts_of(tres).get("node", 1)
     if limit_s > partition.max_time_s and "PartitionTimeLimit" not in waived:
         return Block("PartitionTimeLimit", None, 0, limit_s, WALL, partition.max_time_s)
     if nodes > partition.max_nodes and "PartitionMaxNodes" not in waived:
@@ -90,23 +96,20 @@ def _partition_block(cluster: Cluster, route: Route, tres: Amounts, limit_s: int
     return None
 
 
-def _cap_block(cap: Cap, used: int, tres: dict[str, int], limit_s: int) -> Block | None:
+def _cap_block(cap: Cap, used: int, tres: Mapping[str, int], limit_s: int) -> Block | None:
     measure = cap.limit.measure
     wanted = 1 if cap.tres in (JOBS, WALL) else tres.get(cap.tres, 0)
     scarce = ""
-    match measure:
-        case Measure.SUBMITTED | Measure.ACCRUING:
-            return None
-        case Measure.JOB_MINIMUM:
-            return Block(reason_for(cap), cap, 0, wanted) if wanted < cap.value else None
-        case Measure.RUNNING | Measure.JOB:
-            wanted, scarce = limit_s if cap.tres == WALL else wanted, cap.tres
-        case Measure.JOB_PER_NODE:
-            wanted = -(-wanted // tres.get("node", 1))
-        case Measure.USED_MINUTES if cap.tres == WALL:
-            wanted = limit_s
-        case _:
-            wanted = -(-wanted * limit_s // 60)
+    if measure in _CAPS_AT_ONCE:
+        wanted, scarce = limit_s if cap.tres == WALL else wanted, cap.tres
+    elif measure in (Measure.SUBMITTED, Measure.ACCRUING):
+        return None
+    elif measure is Measure.JOB_MINIMUM:
+        return Block(reason_for(cap), cap, 0, wanted) if wanted < cap.value else None
+    elif measure is Measure.JOB_PER_NODE:
+        wanted = -(-wanted // tres.get("node", 1))
+    else:
+        wanted = limit_s if cap.tres == WALL else -(-wanted * limit_s // 60)
     if not wanted or used + wanted <= cap.value:
         return None
     room = max(0, cap.value - used)
@@ -127,27 +130,29 @@ class Room:
     def block(self, route: Route, tres: Amounts, limit_s: int) -> Block | None:
         if block := _partition_block(self._cluster, route, tres, limit_s):
             return block
-        counts = dict(tres)
+        counts = counts_of(tres)
         safe = "safe" in self._cluster.config.enforce
         for cap in self._cluster.bounds(route).caps:
             # Unless it must be safe, a job may start while any of a budget is left.
             span_s = limit_s if safe or cap.limit.measure is not Measure.USED_MINUTES else 1
             if block := _cap_block(cap, self._used(cap, safe), counts, span_s):
                 return block
-        return next(self._license_blocks(counts), None)
+        return next(self._license_blocks(counts), None) if self._cluster.config.licenses else None
 
     def most_nodes(self, route: Route) -> int:
         most = NO_LIMIT
         for cap in self._cluster.bounds(route).caps:
-            if cap.tres == "node" and cap.limit.measure in (Measure.RUNNING, Measure.JOB):
+            if cap.tres == "node" and cap.limit.measure in _CAPS_AT_ONCE:
                 most = min(most, cap.value - self._used(cap, False))
         return most
 
     def take(self, route: Route, tres: Amounts, limit_s: int, sign: int = 1) -> None:
         """Count a start, whether it is for now or planned. A `sign` of -1 takes it back."""
-        for scope in self._scopes(route):
+        scopes = self._scopes(route)
+        claimed = claim(tres, limit_s) if scopes else ()
+        for scope in scopes:
             taken = self._taken.setdefault(scope, {})
-            for name, amount in claim(tres, limit_s):
+            for name, amount in claimed:
                 taken[name] = taken.get(name, 0) + sign * amount
 
     def _scopes(self, route: Route) -> list[Scope | None]:
@@ -183,7 +188,7 @@ class Room:
             )
         return self._consumed[scope, name]
 
-    def _license_blocks(self, counts: dict[str, int]) -> Iterator[Block]:
+    def _license_blocks(self, counts: Mapping[str, int]) -> Iterator[Block]:
         for licence, owned in self._cluster.config.licenses:
             name = f"license/{licence}"
             used = self._cluster.licenses_used.get(name, 0) + self._added(None, name)

@@ -2,12 +2,11 @@
 
 import attrs
 
-from ctld.model.layout import CPU, Mask
+from ctld.model.layout import CPU, Ints, Mask
 from ctld.policy.admission import Admission, Start
 from ctld.policy.catalog import Catalog
 from ctld.policy.placement import Shares, place, take
 from ctld.policy.preemption import Eviction, Evictor, may_preempt_any
-from ctld.policy.ranking import Order
 from ctld.policy.sieve import Candidate, Sieve
 from ctld.policy.slices import Sliced
 
@@ -38,14 +37,14 @@ class MainPass:
         self._started: dict[int, int] = {}
         self.verdict = Verdict()
 
-    def run(self, order: Order, to_the_end: bool = False) -> Sliced[Verdict]:
+    def run(self, order: Ints, to_the_end: bool = False) -> Sliced[Verdict]:
         """It stops when nothing more can start, unless it is to find every head of a line."""
         preemptive = bool(self._cluster.config.preempt_type)
         contested = self._contestable if preemptive or to_the_end else self._open
         if not (self._cluster.queue.live_rows and contested.any()):
             return self.verdict
         yield from self._catalog.catch_up()
-        for candidate in self._sieve.walk(order.rows):
+        for candidate in self._sieve.walk(order):
             if candidate is None:
                 yield
                 continue

@@ -72,9 +72,12 @@ def default_qos(accounts: Accounts, user: str, account: str, partition: str) -> 
 
 def access_block(cluster: Cluster, route: Route) -> Block | None:
     """What stops every job on this route."""
-    closed = _closed_partition(cluster, route) or _closed_account(cluster, route)
-    closed = closed or _closed_reservation(cluster, route)
-    return Block(closed[0], scarce=JOBS, cause=closed[1]) if closed else None
+    known: dict[Route, Block | None] = cluster.memo("access")
+    if route not in known:
+        closed = _closed_partition(cluster, route) or _closed_account(cluster, route)
+        closed = closed or _closed_reservation(cluster, route)
+        known[route] = Block(closed[0], scarce=JOBS, cause=closed[1]) if closed else None
+    return known[route]
 
 
 def _closed_partition(cluster: Cluster, route: Route) -> tuple[str, str] | None:

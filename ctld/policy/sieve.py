@@ -62,7 +62,9 @@ class Sieve:
             if block.scarce not in self._room:
                 routes = len(self._catalog.queue.routes.values)
                 self._room[block.scarce] = np.full(routes, np.iinfo(np.int64).max)
-            self._room[block.scarce][candidate.route_number] = block.room
+            room = self._room[block.scarce]
+            bound = self._catalog.routes_under[block.cap] if block.cap else [candidate.route_number]
+            room[bound] = np.minimum(room[bound], block.room)
             self._changed = True
 
     def limit_time(self, demands: int | Ints, longest_s: int | Ints) -> None:
@@ -94,7 +96,9 @@ class Sieve:
         catalog = self._catalog
         rows = catalog.queue.rows.take(numbers)
         demands = rows["demand"]
-        keep = (rows["standing"] == JOINED) & (rows["count"] > 0)
+        keep = (
+            (rows["standing"] == JOINED) & (rows["count"] > 0) & catalog.open_routes[rows["route"]]
+        )
         if self._closed_reaches is not None:
             keep &= ~self._closed_reaches[catalog.reach_column[demands]]
         for name, room in self._room.items():

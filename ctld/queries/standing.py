@@ -181,7 +181,9 @@ class Standings:
             )
             if made_under == version and (recent or (seq, at) == (state.seq, self.now)):
                 return verdict
-        verdict = finish(MainPass(self.catalog, self.now).run(self.ranked.order, to_the_end=True))
+        verdict = finish(
+            MainPass(self.catalog, self.now).run(self.ranked.order.rows, to_the_end=True)
+        )
         self._survey = version, state.seq, self.now, verdict
         self._starting = {row for row, _ in verdict.starts}
         return verdict

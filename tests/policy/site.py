@@ -51,7 +51,7 @@ class Site(Desk):
         return self.queue
 
     def main_pass(self):
-        return finish(MainPass(self.queue.catalog, self.now).run(self.ranked().order))
+        return finish(MainPass(self.queue.catalog, self.now).run(self.ranked().order.rows))
 
     def backfill_pass(self):
         return finish(backfill(self.queue.catalog, self.ranked().order.rows, self.now))
