@@ -4,7 +4,9 @@ import json
 import subprocess
 
 import pytest
+from typer.testing import CliRunner
 
+from ctld.cli.main import build_app
 from tests.harness import ME, wait_until
 
 CONFIG = """
@@ -36,7 +38,10 @@ def past(module_cluster):
 
 
 def events(cluster, options=""):
-    return [json.loads(line) for line in cluster.lines(f"ctld log --json {options}")]
+    """In this process, which spares each listing the start of an interpreter."""
+    done = CliRunner().invoke(build_app(), f"log --json --state-dir {cluster.state_dir} {options}")
+    assert done.exit_code == 0, done.output
+    return [json.loads(line) for line in done.stdout.splitlines()]
 
 
 def test_events_are_numbered_and_hide_scripts(past):
