@@ -5,13 +5,21 @@ VENV ?= .venv
 INSTALLED := $(VENV)/.installed
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: run test check test-clients test-cluster test-slurm bench clean
+.PHONY: run test check test-clients test-cluster test-slurm bench compiled docs clean
 
-run: $(INSTALLED)
+run: compiled
 	@docs/examples/tour.sh
 
-test: check
+test: check compiled
 	pytest -n 3 --dist loadfile
+
+# The next three need root. SLURM_PEER names a script that starts real Slurm: see docs/slurm.md.
+test-cluster: $(INSTALLED)
+	tests/cluster/prepare.sh
+	pytest tests/cluster
+
+test-slurm: compiled
+	pytest tests/slurm
 
 check: $(INSTALLED)
 	ruff check .
@@ -24,6 +32,13 @@ $(INSTALLED): pyproject.toml $(wildcard bin/*)
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@
+
+# An editable install compiles nothing, and where Python may not cache, each command would.
+compiled: $(INSTALLED)
+	@python -m compileall -q clients protocol ctld
+
+docs: $(INSTALLED)
+	python -m tests.clients.manual
 
 clean:
 	rm -rf $(VENV) .mypy_cache .pytest_cache .ruff_cache .import_linter_cache .hypothesis

@@ -25,6 +25,8 @@ class Caller(NamedTuple):
     groups: tuple[str, ...] = ()
     host: str = ""
     owns_cluster: bool = False  # Root, or the user who runs the controller.
+    # False on a host that may not speak for administrators, operators or coordinators.
+    privileged: bool = True
 
 
 SYSTEM = Caller(SYSTEM_UID, user="ctld", owns_cluster=True)

@@ -4,6 +4,7 @@ Rows are only appended or marked gone, until a compaction begins a new epoch. Ev
 both at the same events, so a row's number means the same in each of them.
 """
 
+import itertools
 import struct
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -116,6 +117,11 @@ class Queue:
     def rows_of(self, job_id: int) -> range:
         span = self._spans.get(job_id, 0)
         return range(span >> 8, (span >> 8) + (span & 255))
+
+    def spans_of(self, job_ids: Iterable[int]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Each job's first row and its number of rows, which is 0 if it is not queued."""
+        spans = np.fromiter(map(self._spans.get, job_ids, itertools.repeat(0)), np.int64)
+        return spans >> 8, spans & 255
 
     def lanes(self, job_id: int) -> tuple[Lane, ...]:
         span, routes = self.rows_of(job_id), self.routes.values

@@ -8,7 +8,7 @@ from ctld.model.layout import Ints, Mask
 from ctld.model.queue import Ask
 from ctld.policy import calendar
 from ctld.policy.limits import WALL, Block, Room
-from ctld.policy.need import Need
+from ctld.policy.need import Need, Reach
 from ctld.policy.placement import Shares, fits, place
 from ctld.policy.routes import access_block
 from ctld.policy.sieve import shortest_limit_s
@@ -34,9 +34,12 @@ class Admission:
         self.cluster = cluster
         self.now = now
         self.room = Room(cluster, now)
+        self._all_up: dict[Reach, bool] = {}
 
     def block(self, route: Route, ask: Ask, need: Need, limit_s: int) -> Block | None:
         """What stops a candidate before any node is looked at."""
+        if limit_s <= self.room.unchecked_s(route) and not need.impossible:
+            return access_block(self.cluster, route)
         if block := access_block(self.cluster, route):
             return block
         if need.impossible:
@@ -67,10 +70,17 @@ class Admission:
 
     def could_run_on(self, need: Need, nodes: Mask, most_nodes: int = NO_LIMIT) -> bool:
         """Whether these nodes would do if they were idle."""
-        if nodes[need.reach.nodes].all() and most_nodes >= need.max_nodes:
+        if most_nodes >= need.max_nodes and self._covers(nodes, need.reach):
             return True
         layout = self.cluster.layout
         return place(layout, need, layout.capacity, nodes, most_nodes) is not None
+
+    def _covers(self, nodes: Mask, reach: Reach) -> bool:
+        if nodes is not self.cluster.up:
+            return bool(nodes[reach.nodes].all())
+        if reach not in self._all_up:
+            self._all_up[reach] = bool(nodes[reach.nodes].all())
+        return self._all_up[reach]
 
     def tres(self, route: Route, ask: Ask, shares: Shares) -> Amounts:
         layout = self.cluster.layout

@@ -82,8 +82,6 @@ def _partition_block(cluster: Cluster, route: Route, tres: Amounts, limit_s: int
     partition = cluster.layout.partitions.get(route.partition)
     if partition is None:
         return None
-    if (partition.max_time_s, partition.max_nodes, partition.min_nodes) == (NO_LIMIT, NO_LIMIT, 0):
-        return None
     qos = cluster.accounts.qos.get(route.qos)
     waived = qos.flags if qos else ()
     nodes = counts_of(tres).get("node", 1)
@@ -124,10 +122,26 @@ class Room:
     def __init__(self, cluster: Cluster, now: float) -> None:
         self._cluster = cluster
         self._now = now
+        self._unchecked_s: dict[Route, int] = cluster.memo("unchecked")
         self._taken: dict[Scope | None, dict[str, int]] = {}
         self._consumed: dict[tuple[Scope, str], float] = {}
 
+    def unchecked_s(self, route: Route) -> int:
+        """The time limit up to which no job of this route meets any limit, or -1."""
+        found = self._unchecked_s.get(route)
+        if found is None:
+            cluster = self._cluster
+            partition = cluster.layout.partitions.get(route.partition)
+            found = -1
+            if partition and partition.max_nodes == NO_LIMIT and partition.min_nodes <= 1:
+                limited = cluster.bounds(route).caps or cluster.config.licenses or route.reservation
+                found = -1 if limited else partition.max_time_s
+            self._unchecked_s[route] = found
+        return found
+
     def block(self, route: Route, tres: Amounts, limit_s: int) -> Block | None:
+        if limit_s <= self.unchecked_s(route):
+            return None
         if block := _partition_block(self._cluster, route, tres, limit_s):
             return block
         counts = counts_of(tres)

@@ -119,6 +119,11 @@ def priority_at(level: float) -> int:
     return int(level) % _PRIORITY_SPAN
 
 
+def priorities_at(levels: Floats) -> list[int]:
+    priorities: list[int] = (levels.astype(np.int64) % _PRIORITY_SPAN).tolist()
+    return priorities
+
+
 class Order:
     """The ranked queue. It may still list rows that have gone."""
 

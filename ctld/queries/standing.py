@@ -1,11 +1,13 @@
 """Each pending job's priority and reason, worked out by the code that the schedulers use."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ctld.model.jobs import NO_LIMIT, Job, JobState, Route
+from ctld.model.layout import Floats, Ints
 from ctld.model.queue import JOINED, NOT_ACCRUING, Lane, Queue
 from ctld.model.state import State
 from ctld.policy.admission import Admission
@@ -14,16 +16,17 @@ from ctld.policy.factors import Scoring, tres_terms
 from ctld.policy.fair_share import FairShare, fair_shares
 from ctld.policy.lanes import UserRoom, ask_of, routes_and_limits
 from ctld.policy.limits import Block
-from ctld.policy.main_pass import MainPass, Verdict
+from ctld.policy.main_pass import MainPass
 from ctld.policy.ranked import RankedQueue
-from ctld.policy.ranking import levels_of, priority_at
+from ctld.policy.ranking import levels_of, priorities_at, priority_at
 from ctld.policy.sieve import candidate_at
 from ctld.policy.slices import finish
 
 # The priority actor's ranks normally arrive well before these would be made again here.
 _PATIENCE = 4
 _SMALL_QUEUE_ROWS = 10_000
-_LARGE_QUEUE_SURVEY_S = 1.0
+_SURVEY_KEPT_S = 1.0
+_CLEAR: tuple[str, Block | None] = "", None
 
 
 class Standing(NamedTuple):
@@ -35,6 +38,13 @@ class Standing(NamedTuple):
     outside: bool = False  # Over its user's limits, under OVER_LIMIT_LAST.
     ticket: int = 0
     level: float = 0.0  # The priority, with all that comes before it.
+
+
+class _Survey(NamedTuple):
+    made_under: tuple[int, int]
+    seq: int
+    at: float
+    reasons: dict[int, str]  # By row, for those that wait for no job ahead of them.
 
 
 def _best_first(standing: Standing) -> tuple[bool, float, int]:
@@ -50,18 +60,40 @@ class Standings:
         self.ranked = RankedQueue(state.cluster, _PATIENCE)
         self.catalog = self.ranked.catalog
         self._made_at = (-1, 0.0)
-        self._survey: tuple[tuple[int, int], int, float, Verdict] | None = None
-        self._starting: set[int] = set()
+        self._survey: _Survey | None = None
 
     def candidates(self, job: Job) -> list[Standing]:
         """The best first. A job that has started has only the one that won."""
-        return self._candidates_of([job])[0]
+        if job.state is not JobState.PENDING:
+            return [_ran(job)]
+        self._refresh()
+        if rows := self._state.cluster.queue.rows_of(job.id):
+            return sorted(self._of_rows(np.array(rows)), key=_best_first)
+        return self._held_back([job])[job.id]
 
     def best(self, job: Job) -> Standing:
         return self.candidates(job)[0]
 
-    def best_of(self, jobs: Sequence[Job]) -> list[Standing]:
-        return [candidates[0] for candidates in self._candidates_of(jobs)]
+    def best_of(self, pending: Sequence[Job]) -> list[Standing]:
+        self._refresh()
+        queue, order = self._state.cluster.queue, self.ranked.order
+        first, counts = queue.spans_of([job.id for job in pending])
+        queued = counts > 0
+        first, counts = first[queued], counts[queued]
+
+        def merit(rows: Ints) -> Floats:
+            return order.levels(rows) + (queue.rows["standing"][rows] == JOINED) * 2.0**52
+
+        best = first
+        for offset in range(1, counts.max(initial=0)):
+            other = first + np.minimum(offset, counts - 1)
+            best = np.where(merit(other) > merit(best), other, best)
+        standings = self._of_rows(best)
+        if queued.all():
+            return standings
+        held_back = self._held_back([job for job in pending if job.id not in queue])
+        rest = iter(standings)
+        return [held_back[job.id][0] if job.id in held_back else next(rest) for job in pending]
 
     def rank(self, job: Job) -> list[int]:
         """Each candidate's place among those of its partition, from 1. It is 0 if it has none."""
@@ -101,63 +133,52 @@ class Standings:
         if self._made_at != (moment := (self._state.seq, self.now)):
             self._made_at = moment
             finish(self.ranked.rank(self.now))
-            self._admission = Admission(self._state.cluster, self.now)
-            self._reasons: dict[tuple[int, int, int], tuple[str, Block | None]] = {}
+            cluster = self._state.cluster
+            self._admission = Admission(cluster, self.now)
+            self._is_all_open = not cluster.reservations and bool(cluster.up.all())
             self._user_rooms: dict[str, UserRoom] = {}
 
     def _is_queued(self, job: Job) -> bool:
         return job.state is JobState.PENDING and job.id in self._state.cluster.queue
 
-    def _candidates_of(self, jobs: Sequence[Job]) -> list[list[Standing]]:
-        if any(job.state is JobState.PENDING for job in jobs):
-            self._refresh()
-        waiting = [j for j in jobs if j.state is JobState.PENDING and not self._is_queued(j)]
-        held_back = self._held_back(waiting) if waiting else {}
-        return [
-            self._queued(job) if self._is_queued(job) else held_back.get(job.id) or [_ran(job)]
-            for job in jobs
+    def _of_rows(self, numbers: Ints) -> list[Standing]:
+        queue = self._state.cluster.queue
+        rows, levels = queue.rows.take(numbers), self.ranked.order.levels(numbers)
+        routes = [queue.routes.values[number] for number in rows["route"].tolist()]
+        limits_s, outside = rows["limit_s"].tolist(), rows["standing"] != JOINED
+        obstacles = list(map(self._obstacle, routes, rows["demand"].tolist(), limits_s))
+        for at in np.flatnonzero(outside | (rows["count"] == 0)).tolist():
+            if outside[at] and (over := self._over_user_limit(numbers.item(at))):
+                obstacles[at] = over.reason, over
+            elif not obstacles[at][1]:
+                obstacles[at] = "JobArrayTaskLimit", None
+        places = self._places_in_line() if _CLEAR in obstacles else {}
+        reasons = [
+            reason or places.get(row, "Priority")
+            for row, (reason, _) in zip(numbers.tolist(), obstacles, strict=True)
         ]
+        columns = (
+            routes,
+            limits_s,
+            priorities_at(levels),
+            reasons,
+            [block for _, block in obstacles],
+            outside.tolist(),
+            rows["ticket"].tolist(),
+            levels.tolist(),
+        )
+        return list(map(functools.partial(tuple.__new__, Standing), zip(*columns, strict=True)))
 
-    def _queued(self, job: Job) -> list[Standing]:
-        queue, order = self._state.cluster.queue, self.ranked.order
-        rows, standings = queue.rows, []
-        for row in queue.rows_of(job.id):
-            _, route, demand, limit_s, count, _, ticket, standing = rows.item(row)
-            key = route, demand, limit_s
-            if key not in self._reasons:
-                self._reasons[key] = self._obstacle(row)
-            reason, block = self._reasons[key]
-            if standing != JOINED and (over := self._over_user_limit(row)):
-                reason, block = over.reason, over
-            elif not block and (not count or standing != JOINED):
-                reason = "JobArrayTaskLimit"
-            level = order.level(row)
-            standings.append(
-                Standing(
-                    queue.routes.values[route],
-                    limit_s,
-                    priority_at(level),
-                    reason or self._place_in_line(row),
-                    block,
-                    standing != JOINED,
-                    ticket,
-                    level,
-                )
-            )
-        if len(standings) > 1:
-            standings.sort(key=_best_first)
-        return standings
-
-    def _obstacle(self, row: int) -> tuple[str, Block | None]:
+    def _obstacle(self, route: Route, demand: int, limit_s: int) -> tuple[str, Block | None]:
         """What would stop it even at the head of the queue, other than busy nodes."""
-        _, _, route, ask, need, limit_s = candidate_at(self.catalog, row)[:6]
-        admission = self._admission
+        admission, need = self._admission, self.catalog.needs[demand]
+        ask = self.catalog.queue.demands.values[demand].ask
         if block := admission.block(route, ask, need, limit_s):
             return block.reason, block
+        if self._is_all_open:
+            return _CLEAR
         nodes = admission.open_nodes(route, admission.limit_s(route, ask, need, limit_s))
-        if not admission.could_run_on(need, nodes):
-            return "ReqNodeNotAvail", None
-        return "", None
+        return _CLEAR if admission.could_run_on(need, nodes) else ("ReqNodeNotAvail", None)
 
     def _over_user_limit(self, row: int) -> Block | None:
         _, job_id, route, ask = candidate_at(self.catalog, row)[:4]
@@ -166,27 +187,21 @@ class Standings:
         place = self._state.gates.places.get(job_id)
         return self._user_rooms[route.user].block(ask, route, place.line.joined if place else ())
 
-    def _place_in_line(self, row: int) -> str:
-        heads = self._surveyed().heads
-        return "Resources" if row in heads else "None" if row in self._starting else "Priority"
-
-    def _surveyed(self) -> Verdict:
-        """A dry run of the main pass. On a large queue one is kept for a moment."""
-        state, queue = self._state, self._state.cluster.queue
-        version = state.cluster.version
-        if self._survey:
-            made_under, seq, at, verdict = self._survey
-            recent = (
-                queue.live_rows > _SMALL_QUEUE_ROWS and 0 <= self.now - at < _LARGE_QUEUE_SURVEY_S
-            )
-            if made_under == version and (recent or (seq, at) == (state.seq, self.now)):
-                return verdict
-        verdict = finish(
-            MainPass(self.catalog, self.now).run(self.ranked.order.rows, to_the_end=True)
-        )
-        self._survey = version, state.seq, self.now, verdict
-        self._starting = {row for row, _ in verdict.starts}
-        return verdict
+    def _places_in_line(self) -> dict[int, str]:
+        """From a dry run of the main pass. On a large queue, one is kept for a moment."""
+        state, survey = self._state, self._survey
+        if survey and survey.made_under == state.cluster.version:
+            is_large = state.cluster.queue.live_rows > _SMALL_QUEUE_ROWS
+            is_recent = is_large and 0 <= self.now - survey.at < _SURVEY_KEPT_S
+            if is_recent or (survey.seq, survey.at) == (state.seq, self.now):
+                return survey.reasons
+        order = self.ranked.order.rows
+        verdict = finish(MainPass(self.catalog, self.now).run(order, to_the_end=True))
+        reasons = dict.fromkeys(verdict.heads, "Resources") | {
+            row: "None" for row, _ in verdict.starts
+        }
+        self._survey = _Survey(state.cluster.version, state.seq, self.now, reasons)
+        return reasons
 
     def _as_if_queued(self, jobs: list[Job]) -> Scoring:
         cluster, queue = self._state.cluster, Queue()

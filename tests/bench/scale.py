@@ -119,7 +119,7 @@ def probe(submitter, seconds):
             (job_id,), taken_s = submitter.submit(1)
             began = time.perf_counter()
             controller.pages(
-                "jobs", columns=["reason", "priority"], jobs=[str(job_id)], states=["PENDING"]
+                "jobs", columns=["state_reason", "priority"], jobs=[str(job_id)], states=["PENDING"]
             )
             queries.append(1000 * (time.perf_counter() - began))
             submissions.append(1000 * taken_s)

@@ -49,6 +49,9 @@ class Publisher:
                     actor, NodesCommitted(commit.last_seq, commit.payload, attempts, finished)
                 )
         self._count(batch, started, finished)
+        for event in started:
+            if (job := state.jobs.get(event.job_id)) and job.eligible_at is not None:
+                self._world.observe("wait", commit.time - job.eligible_at)
 
     def _count(self, batch: Batch, started: list[ev.Started], finished: tuple[Job, ...]) -> None:
         count = self._world.count
