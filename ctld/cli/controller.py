@@ -13,7 +13,7 @@ import typer
 from clients.running import Failure, warn
 from ctld.cli import daemon
 from ctld.cli.common import StateDir, fail, reporting_failures, state_folder
-from protocol import paths
+from protocol import hostlist, paths
 
 DIAGNOSTICS_NAME = "ctld.log"
 PID_NAME = "ctld.pid"
@@ -35,6 +35,9 @@ LocalNodes = Annotated[
 EmulateNodes = Annotated[
     bool, typer.Option("--emulate-nodes", help="Nodes accept jobs and run nothing.")
 ]
+JsonDiagnostics = Annotated[
+    bool, typer.Option("--json-diagnostics", help="Write diagnostics as JSON lines.")
+]
 
 
 class Choices(NamedTuple):
@@ -43,12 +46,17 @@ class Choices(NamedTuple):
     config: str = ""
     nodes: str = ""  # "local" or "emulated"; else the configuration decides.
 
+    @property
+    def path(self) -> Path | None:
+        return Path(self.config) if self.config else None
+
 
 def start(
     config: ConfigFile = None,
     state_dir: StateDir = None,
     local_nodes: LocalNodes = False,
     emulate_nodes: EmulateNodes = False,
+    json_diagnostics: JsonDiagnostics = False,
 ) -> None:
     """Start the controller in the background, and return once it is ready.
 
@@ -56,7 +64,7 @@ def start(
     """
     folder = state_folder(state_dir)
     with reporting_failures():
-        run = _prepare(folder, config, local_nodes, emulate_nodes)
+        run = _prepare(folder, config, local_nodes, emulate_nodes, json_diagnostics)
         daemon.run_in_background(run, folder / DIAGNOSTICS_NAME)
     print(f"ctld is ready. Its state is in {folder}")
     socket = str(folder / paths.SOCKET_NAME)
@@ -69,10 +77,13 @@ def serve(
     state_dir: StateDir = None,
     local_nodes: LocalNodes = False,
     emulate_nodes: EmulateNodes = False,
+    json_diagnostics: JsonDiagnostics = False,
 ) -> None:
     """Run the controller in the foreground, with diagnostics on stderr."""
     with reporting_failures():
-        _prepare(state_folder(state_dir), config, local_nodes, emulate_nodes)(lambda: None)
+        _prepare(state_folder(state_dir), config, local_nodes, emulate_nodes, json_diagnostics)(
+            lambda: None
+        )
 
 
 def stop(
@@ -94,7 +105,7 @@ def stop(
 
 
 def _prepare(
-    folder: Path, config: Path | None, local_nodes: bool, emulate_nodes: bool
+    folder: Path, config: Path | None, local_nodes: bool, emulate_nodes: bool, as_json: bool
 ) -> Callable[[Callable[[], None]], None]:
     """Checks all that can be checked before anything is written."""
     if local_nodes and emulate_nodes:
@@ -105,11 +116,11 @@ def _prepare(
     else:
         last = _last_choices(folder)
         choices = last._replace(nodes=nodes or last.nodes)
-    is_this_machine = _check_config(choices)
-    nodes = choices.nodes or ("machine" if is_this_machine else "remote")
+    node_names = _check_config(choices)
+    nodes = choices.nodes or ("machine" if _runs_jobs_here(folder, node_names) else "remote")
     # Others must reach root's socket. Anyone else's cluster is their own.
     folder.mkdir(0o755 if os.geteuid() == 0 else 0o700, parents=True, exist_ok=True)
-    return functools.partial(_run, folder, choices, nodes)
+    return functools.partial(_run, folder, choices, nodes, as_json)
 
 
 def _last_choices(folder: Path) -> Choices:
@@ -129,27 +140,38 @@ def _remember(folder: Path, choices: Choices) -> None:
         draft.replace(path)
 
 
-def _check_config(choices: Choices) -> bool:
-    """Lists the ignored keys. Tells whether this machine is the only node."""
-    from ctld.config.load import ConfigError, host_name, load
+def _check_config(choices: Choices) -> set[str]:
+    """Lists the ignored keys, and gives the names of the nodes."""
+    from ctld.config.load import ConfigError, load
 
     try:
-        config, ignored = load(Path(choices.config) if choices.config else None)
+        config, ignored = load(choices.path)
     except ConfigError as error:
         raise Failure(str(error)) from None
     if ignored:
         warn(f"ctld: ignoring {', '.join(note.text for note in ignored)}")
-    return [group.names for group in config.nodes] in ([host_name()], ["localhost"])
+    return {name for group in config.nodes for name in hostlist.expand(group.names)}
 
 
-def _run(folder: Path, choices: Choices, nodes: Any, ready: Callable[[], None]) -> None:
+def _runs_jobs_here(folder: Path, node_names: set[str]) -> bool:
+    """Where a standby can take over, a node's agent must not depend on the controller beside it."""
+    from ctld.config.load import host_name
+    from ctld.log.opening import shared_url
+
+    is_a_node = not node_names.isdisjoint((host_name(), os.uname().nodename, "localhost"))
+    return is_a_node and (len(node_names) == 1 or shared_url(folder) is None)
+
+
+def _run(
+    folder: Path, choices: Choices, nodes: Any, as_json: bool, ready: Callable[[], None]
+) -> None:
     from ctld.server import controller
 
     def remember_and_tell() -> None:
         _remember(folder, choices)
         ready()
 
-    settings = controller.Settings(folder, Path(choices.config) if choices.config else None, nodes)
+    settings = controller.Settings(folder, choices.path, nodes, as_json)
     try:
         controller.serve(settings, remember_and_tell)
     except controller.CannotStart as error:

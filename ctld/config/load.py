@@ -52,7 +52,8 @@ def load(path: Path | None, fallback: Fallback = this_machine) -> Loaded:
     if path is None:
         return parse("", fallback=fallback)
     try:
-        text = read_text(path)
+        if not (text := read_text(path)).strip():
+            raise ValueError("the file is empty")  # More likely a failed copy than a wish.
     except ValueError as error:
         raise ConfigError([Note(str(path), 0, str(error))]) from None
     return parse(text, path, fallback)

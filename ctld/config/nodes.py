@@ -30,13 +30,13 @@ NODE_KEYS = KeyTable([
     Key("MemSpecLimit", "system_memory_mb", k.MEGABYTES, "Memory that jobs may not book."),
     Key("TmpDisk", "tmp_disk_mb", k.MEGABYTES, "Shown by `sinfo`."),
     Key("Gres", "gres", k.COUNTED, "Generic resources, such as `gpu:a100:4,scratch:800G`."),
-    Key("Features Feature", "features", k.NAMES, "Words for `--constraint` and `--prefer`."),
+    Key("Features Feature", "features", k.FEATURES, "Words for `--constraint` and `--prefer`."),
     Key("Weight", "weight", k.CEILING, "Jobs take the lightest nodes first; 1 if unset."),
     *_SERVICE_KEYS,
 ])
 NODE_SET_KEYS = KeyTable([
     Key("Nodes", "nodes", k.TEXT, "These nodes."),
-    Key("Feature Features", "features", k.NAMES, "And the nodes with any of these features."),
+    Key("Feature Features", "features", k.FEATURES, "And the nodes with any of these features."),
 ])
 # fmt: on
 DOWN_NODES_KEYS = KeyTable(_SERVICE_KEYS)

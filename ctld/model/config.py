@@ -124,6 +124,10 @@ class Config:
     out_of_service: tuple[tuple[str, str, str], ...] = ()
     prolog_epilog_timeout_s: int = 600
     disable_root_jobs: bool = False
+    agent_listen: str = ""
+    controller_hosts: tuple[str, ...] = ()
+    certificate_lifetime_s: int = 90 * DAY_S
+    metrics_listen: str = ""
 
 
 @record

@@ -74,6 +74,7 @@ def test_spelling_changes_nothing(tmp_path, respell):
             {"gres": (("gpu", 1), ("nic", 3), ("scratch", 2**31))},
         ),
         ("Gres=gpu:2080ti,gpu:1g.5gb:7(S:0-1)", {"gres": (("gpu:1g.5gb", 7), ("gpu:2080ti", 1))}),
+        ("Features=CPU_GEN:SKX,os=9.2 Gres=(null)", {"features": ("CPU_GEN:SKX", "os=9.2")}),
         ("Features= Weight=5", {"features": (), "weight": 5}),
     ],
 )
@@ -117,7 +118,7 @@ def test_each_ignored_key_is_listed_once_at_its_first_line():
         SchedulerParameters=defer,bf_reserve_depth=7,bf_window=60
         NodeName=a Port=1
         NodeName=b PORT=2
-        SlurmctldTimeout=120
+        SlurmctldTimeout=120 PriorityFlags=FAIR_TREE SchedulerType=sched/wiki2
     """)
     assert config.reserve_depth == 7
     assert [(note.line, note.text) for note in ignored] == [
@@ -126,6 +127,8 @@ def test_each_ignored_key_is_listed_once_at_its_first_line():
         (2, "SchedulerParameters=bf_window"),
         (3, "Port"),
         (5, "SlurmctldTimeout"),
+        (5, "PriorityFlags=FAIR_TREE"),
+        (5, "SchedulerType=sched/wiki2"),
     ]
 
 
@@ -143,6 +146,7 @@ def test_each_ignored_key_is_listed_once_at_its_first_line():
         ("NodeName=a", "node a is defined twice"),
         ("NodeName=b[3-1]", "runs backwards"),
         ("NodeName=b[1-999999999]", "at most 200000"),
+        ("NodeName=b Features=a|b", "could not be named in a constraint"),
         ("NodeName=b CPUs=0", "at least 1"),
         ("NodeName=b RealMemroy=5", "did you mean RealMemory?"),
         ("NodeName=b Gres=gpu:a:b:c:1", "NAME:TYPE:COUNT"),
@@ -177,9 +181,10 @@ def test_includes_are_found_beside_the_file_that_names_them(tmp_path):
         load(tmp_path / "slurm.conf")
 
 
-def test_a_file_that_is_not_text_is_refused(tmp_path):
-    (path := tmp_path / "slurm.conf").write_text(SITE, encoding="utf-16")
-    with pytest.raises(ConfigError, match="save it as UTF-8"):
+@pytest.mark.parametrize(("data", "cause"), [(SITE.encode("utf-16"), "UTF-8"), (b"", "empty")])
+def test_a_file_with_no_text_is_refused(tmp_path, data, cause):
+    (path := tmp_path / "slurm.conf").write_bytes(data)
+    with pytest.raises(ConfigError, match=cause):
         load(path)
 
 

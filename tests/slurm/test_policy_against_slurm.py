@@ -9,6 +9,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.harness import Cluster, wait_until
@@ -96,7 +97,9 @@ class Slurm(Cluster):
         return self
 
     def close(self):
+        pids = [int(path.read_text()) for path in self.folder.glob("peer/*.pid")]
         self._peer("down")
+        psutil.wait_procs([psutil.Process(pid) for pid in pids if psutil.pid_exists(pid)], 30)
         super().close()
 
     def _peer(self, verb, *more):
@@ -132,7 +135,7 @@ def _shares_after_work(cluster):
 
 def _is_current(rows):
     root, physics = rows[0], next(row for row in rows if row[:2] == ["physics", ""])
-    return int(root[5]) > 500 and abs(float(physics[6]) - int(physics[5]) / int(root[5])) < 0.003
+    return int(root[5]) > 400 and abs(float(physics[6]) - int(physics[5]) / int(root[5])) < 0.003
 
 
 def _priorities(cluster):
@@ -146,29 +149,30 @@ def _priorities(cluster):
 
 
 def _reasons(cluster):
-    cluster.run(
-        "scontrol create reservation Reservation=later Nodes=n4 Users=root StartTime=now+9days Duration=60"
-    )
+    later = "Reservation=later Nodes=n4 Users=root StartTime=now+9days Duration=60"
+    cluster.run(f"scontrol create reservation {later}")
     cluster.wait_for_state(cluster.submit("-L solver"), "RUNNING")
-    job_ids = {}
-    for number, (kind, limit, ask) in enumerate(STOPPED):
-        name = f"case{number}"
-        if kind:
-            cluster.run(f"sacctmgr -i add {kind} {name} {limit}")
-            grant = {"qos": "modify user root set qos+=", "account": "add user root account="}[kind]
-            cluster.run(f"sacctmgr -i {grant}{name}")
-        done = cluster.attempt(
-            f"sbatch --parsable {f'--{kind}={name}' * bool(kind)} {ask} --wrap 'sleep 600'"
-        )
-        job_ids[kind, limit, ask] = done.stdout.strip()
+    return {case: _reason(cluster, f"case{n}", *case) for n, case in enumerate(STOPPED)}
 
-    def reason(job_id):
-        job = cluster.job(job_id)
-        return job["Reason"] if job["JobState"] == "PENDING" else job["JobState"]
 
-    for job_id in filter(None, job_ids.values()):
-        wait_until(lambda job_id=job_id: reason(job_id) not in ("None", "Priority"))
-    return {case: reason(job_id) if job_id else "refused" for case, job_id in job_ids.items()}
+def _reason(cluster, name, kind, limit, ask):
+    if kind:
+        cluster.run(f"sacctmgr -i add {kind} {name} {limit}")
+        grant = {"qos": "modify user root set qos+=", "account": "add user root account="}[kind]
+        cluster.run(f"sacctmgr -i {grant}{name}")
+        ask += f" --{kind}={name}"
+    done = cluster.attempt(f"sbatch --parsable {ask} --wrap 'sleep 600'")
+    if done.returncode:
+        return f"refused: {done.stderr}"
+    job_id = int(done.stdout)
+
+    def settled():
+        state, reason = cluster.run(f"squeue -h -j {job_id} -o '%T %r'").split()[:2]
+        return state if state != "PENDING" else reason != "None" and reason
+
+    reason = wait_until(settled)
+    cluster.run(f"scancel {job_id}")
+    return reason
 
 
 def _on(cluster, *arguments):

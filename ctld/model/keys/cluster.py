@@ -53,15 +53,17 @@ _COUNTS_MEMORY = Kind(
         "CR_Memory",
     ),
 )  # fmt: skip
-_WHOLE_NODES = k.choice(
+_WHOLE_NODES = k.options(
     {"select/cons_tres": False, "select/cons_res": False, "select/linear": True}
 )
-_BACKFILLS = k.choice({"sched/backfill": True, "sched/builtin": False})
+_BACKFILLS = k.options({"sched/backfill": True, "sched/builtin": False})
 _MULTIFACTOR = k.choice({"priority/multifactor": True, "priority/basic": False})
-_PREEMPT_TYPE = k.choice(
+_PREEMPT_TYPE = k.options(
     {"preempt/none": "", "preempt/qos": "qos", "preempt/partition_prio": "partition_prio"}
 )
-_PART_LIMITS = k.choice({"NO": "NO", "ANY": "ANY", "ALL": "ALL", "YES": "ANY"})
+_PART_LIMITS = k.choice(
+    {"NO": "NO", "ANY": "ANY", "ALL": "ALL", "YES": "ANY", "1": "ANY", "0": "NO"}
+)
 _RESET_PERIOD = k.words("NONE", "NOW", "DAILY", "WEEKLY", "MONTHLY", "QUARTERLY", "YEARLY")
 
 # fmt: off
@@ -113,7 +115,7 @@ CLUSTER_KEYS = KeyTable([
         "The time in which past usage halves; 0 keeps it."),
     Key("PriorityUsageResetPeriod", "priority.reset_period", _RESET_PERIOD,
         "Forgets all usage `NOW`, `DAILY`, `WEEKLY`, `MONTHLY`, `QUARTERLY` or `YEARLY`."),
-    Key("PriorityCalcPeriod", "priority.calc_period_s", k.DURATION,
+    Key("PriorityCalcPeriod", "priority.calc_period_s", k.LIFETIME,
         "How often the passing of time alone reorders the queue."),
 
     Key("AccountingStorageEnforce", "enforce", _ENFORCED,
@@ -151,6 +153,17 @@ CLUSTER_KEYS = KeyTable([
     Key("PrologEpilogTimeout", "prolog_epilog_timeout_s", k.SECONDS, "How long either may take."),
     Key("HealthCheckProgram", "health_check", k.PROGRAM, "Runs on each node at intervals."),
     Key("HealthCheckInterval", "health_check_interval_s", k.SECONDS, "That interval; 0 is never."),
+
+    Key("AgentListen", "agent_listen", k.ADDRESS,
+        "Where agents of other hosts connect: `:6820` or `HOST:6820`. If unset, no TCP port is "
+        "opened."),
+    Key("ControllerHosts", "controller_hosts", k.HOSTS,
+        "The names by which agents reach the controller and its standbys. By default the host of "
+        "`AgentListen`, or this machine's name."),
+    Key("CertificateLifetime", "certificate_lifetime_s", k.LIFETIME,
+        "How long a host's certificate lasts. Its agent renews it halfway."),
+    Key("MetricsListen", "metrics_listen", k.ADDRESS,
+        "Where Prometheus metrics are served. If unset, they are not."),
 ], FOREIGN_CLUSTER_KEYS)
 # fmt: on
 

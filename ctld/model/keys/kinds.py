@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from ctld.model.jobs import NO_LIMIT, Amounts
 from ctld.model.keys.table import Kind
-from protocol import values
+from protocol import addresses, values
 
 T = TypeVar("T")
 
@@ -67,6 +67,12 @@ def _duration_s(text: str) -> int:
     return NO_LIMIT if seconds is None else seconds
 
 
+def _lifetime_s(text: str) -> int:
+    if seconds := _duration_s(text):
+        return seconds
+    raise ValueError("it must be longer than 0")
+
+
 def _show_duration(seconds: int) -> str:
     return values.format_duration(None if seconds == NO_LIMIT else seconds)
 
@@ -83,6 +89,11 @@ def choice(meanings: dict[str, T]) -> Kind:
     return Kind(parse, lambda value: next(w for w, each in meanings.items() if each == value))
 
 
+def options(meanings: dict[str, T]) -> Kind:
+    """Like `choice`, but a word that ctld lacks is reported as ignored, and means the first."""
+    return choice(meanings | {"": next(iter(meanings.values()))})._replace(options=tuple(meanings))
+
+
 def words(*choices: str) -> Kind:
     return choice({word: word for word in choices})
 
@@ -91,12 +102,18 @@ def show_list(names: tuple[str, ...]) -> str:
     return ",".join(names) or "(null)"
 
 
-def _names(text: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(parse_name, values.parse_list(text))))
+def _items(text: str) -> tuple[str, ...]:
+    return () if text == "(null)" else tuple(dict.fromkeys(values.parse_list(text)))
 
 
 def _access_list(text: str) -> tuple[str, ...]:
-    return () if text.upper() == "ALL" else _names(text)
+    return () if text.upper() == "ALL" else _items(text)
+
+
+def _feature(text: str) -> str:
+    if not text.isprintable() or re.search(r"[&|*()\[\] ]", text):
+        raise ValueError(f"{text[:80]!r} could not be named in a constraint")
+    return text
 
 
 def _program(text: str) -> str:
@@ -108,7 +125,7 @@ def _program(text: str) -> str:
 def _counted(text: str) -> Amounts:
     """`gpu:a100:4,scratch:800G,mesher`: names with counts, which default to 1."""
     amounts: dict[str, int] = {}
-    for item in values.parse_list(re.sub(r"\(S:[\d,-]*\)", "", text).lower()):
+    for item in values.parse_list(re.sub(r"\((S:[\d,-]*|null)\)", "", text).lower()):
         parts = [part for part in re.split("[:*]", item) if part != "no_consume"]
         counted = len(parts) > 2 or (
             len(parts) == 2 and re.fullmatch(r"-?[\d.]*[kmgtp]?", parts[1])
@@ -142,7 +159,7 @@ def _tres_weights(text: str) -> Amounts:
 
 
 def _feature_weights(text: str) -> Amounts:
-    return tuple((parse_name(n), _signed_weight(w)) for n, w in _weights(text, ":"))
+    return tuple((_feature(n), _signed_weight(w)) for n, w in _weights(text, ":"))
 
 
 def _billing_weight(name: str, text: str) -> float:
@@ -163,10 +180,13 @@ def _show_pairs(separator: str) -> Callable[[Amounts], str]:
 
 TEXT = Kind(str)
 NAME = Kind(parse_name)
-NAMES = Kind(_names, show_list)
+FEATURES = Kind(lambda text: tuple(map(_feature, _items(text))), show_list)
+DENIED = Kind(lambda text: _items(text.lower()), show_list)
 GROUPS = Kind(_access_list, lambda names: ",".join(names) or "ALL")
 ACCOUNTS = Kind(lambda text: _access_list(text.lower()), GROUPS.show)
 PROGRAM = Kind(_program, lambda path: path or "(null)")
+ADDRESS = Kind(lambda text: text and str(addresses.parse_address(text)), PROGRAM.show)
+HOSTS = Kind(lambda text: tuple(map(addresses.parse_host, values.parse_list(text))), show_list)
 BOOLEAN = Kind(values.parse_boolean, lambda value: "YES" if value else "NO")
 SWITCH = Kind(values.parse_boolean, lambda value: str(int(value)))
 COUNT = Kind(parse_scaled)
@@ -179,6 +199,7 @@ MEMORY_CEILING = Kind(_unlimited_as(0, _megabytes), lambda size: str(size or "UN
 SECONDS = Kind(_unlimited_as(NO_LIMIT, parse_scaled), "{} sec".format)
 MINUTES = Kind(_duration_s, lambda s: "UNLIMITED" if s == NO_LIMIT else f"{s // 60} min")
 DURATION = Kind(_duration_s, _show_duration)
+LIFETIME = Kind(_lifetime_s, _show_duration)
 DURATION_OR_NONE = Kind(_unlimited_as(0, _duration_s), _show_duration)
 TIME_LIMIT = Kind(lambda text: values.parse_time_limit_s(text) or NO_LIMIT, _show_duration)
 COUNTED = Kind(_counted, _show_pairs(":"))
@@ -186,9 +207,6 @@ TRES_WEIGHTS = Kind(_tres_weights, _show_pairs("="))
 FEATURE_WEIGHTS = Kind(_feature_weights, _show_pairs(":"))
 BILLING_WEIGHTS = Kind(_billing_weights, _show_pairs("="))
 
-# A mode that ctld lacks, such as SUSPEND, is reported as ignored and preempts nothing.
-_MODES = {"OFF": "OFF", "CANCEL": "CANCEL", "REQUEUE": "REQUEUE", "": "OFF"}
-PREEMPT_MODE = choice(_MODES)._replace(options=("OFF", "CANCEL", "REQUEUE"))
-OWN_PREEMPT_MODE = choice({"CLUSTER": "", "ON": "", **_MODES})._replace(
-    options=(*PREEMPT_MODE.options, "CLUSTER", "ON")
-)
+_MODES = {"OFF": "OFF", "CANCEL": "CANCEL", "REQUEUE": "REQUEUE"}
+PREEMPT_MODE = options(_MODES)
+OWN_PREEMPT_MODE = options(_MODES | {"CLUSTER": "", "ON": ""})

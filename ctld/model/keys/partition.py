@@ -14,15 +14,12 @@ _DEFAULT_TIME = Kind(
     lambda text: None if text.upper() == "NONE" else k.TIME_LIMIT.parse(text),
     lambda seconds: "NONE" if seconds is None else k.TIME_LIMIT.show(seconds),
 )
-_EXCLUSIVE = k.choice({"NO": False, "EXCLUSIVE": True, "": False})._replace(
-    options=("NO", "EXCLUSIVE")
-)
+_EXCLUSIVE = k.options({"NO": False, "EXCLUSIVE": True})
 _QOS = Kind(
     lambda text: "" if text.upper() in ("", "N/A") else k.parse_name(text.lower()),
     lambda name: name or "N/A",
 )
 _RANK = Kind(lambda text: k.parse_scaled(text, most=65533))
-_DENIED = Kind(lambda text: k.NAMES.parse(text.lower()), k.show_list)
 
 # fmt: off
 PARTITION_KEYS = KeyTable([
@@ -46,9 +43,9 @@ PARTITION_KEYS = KeyTable([
     Key("PriorityTier Priority", "tier", _RANK, "A higher tier goes first, whatever priority."),
     Key("QOS", "qos", _QOS, "A QOS whose limits hold in this partition."),
     Key("AllowAccounts", "allow_accounts", k.ACCOUNTS, "Only these accounts may use it."),
-    Key("DenyAccounts", "deny_accounts", _DENIED, "These accounts may not."),
+    Key("DenyAccounts", "deny_accounts", k.DENIED, "These accounts may not."),
     Key("AllowQos", "allow_qos", k.ACCOUNTS, "Only these QOS may use it."),
-    Key("DenyQos", "deny_qos", _DENIED, "These QOS may not."),
+    Key("DenyQos", "deny_qos", k.DENIED, "These QOS may not."),
     Key("AllowGroups", "allow_groups", k.GROUPS, "Only members of these Unix groups may use it."),
     Key("RootOnly", "root_only", k.BOOLEAN, "Only root may submit."),
     Key("DisableRootJobs", "disable_root_jobs", k.BOOLEAN, "Root may not submit."),
