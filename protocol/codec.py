@@ -165,19 +165,34 @@ def _same(raw: Any) -> Any:
 
 
 def _fields_builder(cls: Any, first: int) -> Builder:
-    builders = [builder(hint) for hint in _field_hints(cls).values()]
-    nested = [(at, build) for at, build in enumerate(builders) if build is not _same]
-    size, is_row, new_row = len(builders), _is_row(cls), tuple.__new__
+    """Written out as source, as attrs does for `__init__`: a loop over the fields is twice as slow."""
+    hints = list(_field_hints(cls).values())
+    builders = [builder(hint) for hint in hints]
+    names = [f"v{at}" for at in range(len(hints))]
+    values = ", ".join(
+        name
+        if build is _same
+        else f"b{at}({name}) if {name} else {name}"
+        if _may_be_empty(hint)
+        else f"b{at}({name})"
+        for at, (name, build, hint) in enumerate(zip(names, builders, hints, strict=True))
+    )
+    source = f"""def build(raw):
+        if len(raw) != {first + len(hints)}:  # Written before the type gained its last fields.
+            return cls(*map(call, builders, raw[{first}:]))
+        [{", ".join(["_"] * first + names)}] = raw
+        return {f"new_row(cls, [{values}])" if _is_row(cls) else f"cls({values})"}"""
+    scope = {f"b{at}": build for at, build in enumerate(builders)}
+    scope |= {"cls": cls, "call": operator.call, "new_row": tuple.__new__}
+    exec(source, {**scope, "builders": builders}, scope)
+    return scope["build"]
 
-    def build(raw: Any) -> Any:
-        fields = list(raw[first:])
-        if len(fields) < size:  # Written before the type gained its last fields.
-            return cls(*map(operator.call, builders, fields))
-        for at, build_field in nested:
-            fields[at] = build_field(fields[at])
-        return new_row(cls, fields) if is_row else cls(*fields)
 
-    return build
+def _may_be_empty(hint: Any) -> bool:
+    """Whether a false value, None or an empty tuple, stands for itself."""
+    if _is_union(hint):
+        return not any(_is_enum(arg) or arg in (dict, Mapping) for arg in typing.get_args(hint))
+    return typing.get_origin(hint) is tuple
 
 
 @functools.cache

@@ -1,6 +1,5 @@
 """The part of the state that scheduling needs. Each scheduling actor folds a copy of its own."""
 
-import functools
 import math
 from typing import Any
 
@@ -10,16 +9,14 @@ from ctld.model.accounts import Accounts
 from ctld.model.config import Config, Configured
 from ctld.model.events import changes_cluster
 from ctld.model.holdings import FOREVER, Holdings
-from ctld.model.jobs import NO_LIMIT, Amounts, Route, Run
+from ctld.model.jobs import NO_LIMIT, Route, Run
 from ctld.model.layout import Mask, layout_of
-from ctld.model.limits import Bounds, Measure, Scope, bounds_of
+from ctld.model.limits import Bounds, Gauge, Scope, bounds_of, counts_of, license_gauge
 from ctld.model.nodes import NodeStatus
 from ctld.model.queue import Queue
 from ctld.model.reservations import Reservation
-from ctld.model.tally import ONE_JOB, Routes, Tally
+from ctld.model.tally import Routes, Tally
 from ctld.model.usage import CHARGED, Meter
-
-RUN_SECONDS = "run:"  # Before a TRES name in `running`: its amount times the time limit.
 
 
 class Cluster:
@@ -37,8 +34,6 @@ class Cluster:
         # What follows is derived, so snapshots leave it out.
         self._revisions = 0
         self._tallies: list[Tally] = []
-        self.running = self.new_tally()
-        self.licenses_used: dict[str, int] = {}
         self.lay_out()
 
     def lay_out(self) -> None:
@@ -47,14 +42,13 @@ class Cluster:
         self.node_status = {n: self.node_status.get(n, NodeStatus()) for n in self.layout.groups}
         working = [self.node_status[name].takes_work for name in self.layout.names]
         self.up: Mask = np.array(working, bool)
-        self.holdings = Holdings(self.layout)
-        for job_id, run in self.runs.items():
-            self._hold(job_id, run)
+        self._holdings: Holdings | None = None
         self.rules_changed()
 
     def rules_changed(self) -> None:
         """Forget what was derived from the configuration, the accounts or the reservations."""
         self.rules_version += 1
+        self._running: dict[Gauge, int] | None = None
         self._memos: dict[str, dict[Any, Any]] = {}
         self._bounds: dict[Route, Bounds] = {}
         self._scopes: dict[Routes, frozenset[Scope]] = {}
@@ -65,6 +59,31 @@ class Cluster:
         """A tally that follows the limits as they change."""
         self._tallies.append(Tally(self.scopes))
         return self._tallies[-1]
+
+    # The next two are kept up only once they have been asked for, which spares a replay and the
+    # priority actor the work.
+
+    @property
+    def holdings(self) -> Holdings:
+        if self._holdings is None:
+            self._holdings = Holdings(self.layout)
+            for job_id, run in self.runs.items():
+                self._holdings.hold(job_id, run, self.free_at(run))
+        return self._holdings
+
+    @property
+    def running(self) -> dict[Gauge, int]:
+        if self._running is None:
+            self._running = {}
+            for run in self.runs.values():
+                self.bounds(run.route).count(self._running, run.tres, run.limit_s, 1)
+        return self._running
+
+    @property
+    def licenses_used(self) -> dict[str, int]:
+        """By TRES name."""
+        gauges = [license_gauge(name) for name, _ in self.config.licenses]
+        return {gauge.tres: self.running.get(gauge, 0) for gauge in gauges}
 
     @property
     def version(self) -> tuple[int, int]:
@@ -95,7 +114,9 @@ class Cluster:
         found = self._bounds.get(route)
         if found is None:
             partition = self.layout.partitions.get(route.partition)
-            found = self._bounds[route] = bounds_of(self.accounts, partition, route)
+            found = self._bounds[route] = bounds_of(
+                self.accounts, partition, route, self.config.licenses
+            )
         return found
 
     def scopes(self, routes: Routes) -> frozenset[Scope]:
@@ -105,9 +126,6 @@ class Cluster:
             found = self._scopes[routes] = frozenset(each)
         return found
 
-    def has_limit(self, route: Route, measure: Measure) -> bool:
-        return any(cap.limit.measure is measure for cap in self.bounds(route).caps)
-
     def set_node_status(self, name: str, status: NodeStatus) -> None:
         self._revisions += 1
         self.node_status[name] = status
@@ -116,24 +134,17 @@ class Cluster:
     def change_run(self, job_id: int, run: Run | None, at: float) -> None:
         """Start, alter or end an attempt, with its resources, limits and usage."""
         self._revisions += 1
-        old = self.runs.get(job_id)
-        if old:
-            self.holdings.release(job_id)
-            self.count_run(old, -1)
-            self._charge(old, -1, at)
+        if old := self.runs.get(job_id):
+            if self._holdings:
+                self._holdings.release(job_id)
+            self._count(old, -1, at)
         if run:
             self.runs[job_id] = run
-            self._hold(job_id, run)
-            self.count_run(run, 1)
-            self._charge(run, 1, at)
+            if self._holdings:
+                self._holdings.hold(job_id, run, self.free_at(run))
+            self._count(run, 1, at)
         else:
             del self.runs[job_id]
-
-    def count_run(self, run: Run, sign: int) -> None:
-        self.running.add((run.route,), claim(run.tres, run.limit_s), sign)
-        for name, count in run.tres:
-            if name.startswith("license/"):
-                self.licenses_used[name] = self.licenses_used.get(name, 0) + sign * count
 
     def free_at(self, run: Run) -> int:
         """The second by which the attempt should have given its resources back."""
@@ -143,35 +154,23 @@ class Cluster:
             return due_at
         return min(due_at, math.ceil(run.stopped_at + run.stop.grace_s + self.config.kill_wait_s))
 
-    def _hold(self, job_id: int, run: Run) -> None:
-        self.holdings.hold(job_id, run, self.free_at(run))
-
-    def _charge(self, run: Run, sign: int, at: float) -> None:
+    def _count(self, run: Run, sign: int, at: float) -> None:
+        if self._running is not None:
+            self.bounds(run.route).count(self._running, run.tres, run.limit_s, sign)
         if run.suspended_at is not None:
             return
         meter = self.usage.get(run.route) or Meter(at, {}, {})
-        meter = meter.advanced(at, self.config.priority.half_life_s)
-        meter = meter.at_new_rate(ONE_JOB + run.tres, sign)
+        meter = meter.changed(at, self.config.priority.half_life_s, counts_of(run.tres), sign)
         qos = self.accounts.qos.get(run.route.qos)
         meter.rate[CHARGED] = meter.rate.get("billing", 0.0) * (qos.usage_factor if qos else 1.0)
         self.usage[run.route] = meter
-
-
-def claim(tres: Amounts, limit_s: int) -> Amounts:
-    """All that a job adds to the totals of running jobs."""
-    return (*ONE_JOB, *tres, *[(name, count * limit_s) for name, count in _by_the_second(tres)])
-
-
-@functools.lru_cache(maxsize=4096)
-def _by_the_second(tres: Amounts) -> Amounts:
-    return tuple((RUN_SECONDS + name, count) for name, count in tres)
 
 
 @changes_cluster(Configured)
 def _configure(cluster: Cluster, event: Configured, at: float) -> None:
     half_life_s = cluster.config.priority.half_life_s
     cluster.usage = {
-        route: meter.advanced(at, half_life_s) for route, meter in cluster.usage.items()
+        route: meter.changed(at, half_life_s, {}, 0) for route, meter in cluster.usage.items()
     }
     cluster.config, cluster.config_on_file = event.config, event.on_file
     cluster.lay_out()

@@ -10,7 +10,7 @@ from ctld.model.cluster import Cluster
 from ctld.model.index import Index, discard
 from ctld.model.limits import LIMITS, Measure
 from ctld.model.queue import JOINED, NOT_ACCRUING, Ask, Lane
-from ctld.model.tally import ONE_JOB, Routes
+from ctld.model.tally import Routes
 
 
 class Line(NamedTuple):
@@ -59,7 +59,7 @@ class Gates:
             stalled=tuple(lane.route for lane in joined if lane.accrues_at == NOT_ACCRUING),
         )
         self.lines.setdefault(lanes[0].route.user, {}).setdefault(place.line, {})[job_id] = None
-        self.accruing.add(place.accruing, ONE_JOB)
+        self.accruing.add(place.accruing, 1)
         if place.stalled:
             self.stalled.setdefault(place.stalled, {})[job_id] = None
 
@@ -71,7 +71,7 @@ class Gates:
         discard(self.lines[user], place.line, job_id)
         if not self.lines[user]:
             del self.lines[user]
-        self.accruing.add(place.accruing, ONE_JOB, -1)
+        self.accruing.add(place.accruing, -1)
         if place.stalled:
             discard(self.stalled, place.stalled, job_id)
 

@@ -5,11 +5,15 @@ association, then its accounts upward. An account's Grp limit binds whatever its
 """
 
 import enum
+import functools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ctld.model.accounts import Accounts, Association, Limits, Qos
 from ctld.model.config import Partition
-from ctld.model.jobs import Route
+from ctld.model.jobs import Amounts, Route
+
+JOBS, WALL = "jobs", "wall"
 
 
 class Measure(enum.IntEnum):
@@ -93,6 +97,14 @@ class Scope(NamedTuple):
     partition: str = ""
 
 
+class Gauge(NamedTuple):
+    """A total over the running jobs of a scope. The empty scope is the whole cluster."""
+
+    scope: Scope
+    tres: str  # Or JOBS.
+    timed: bool = False  # Each job's amount is multiplied by its time limit in seconds.
+
+
 class Cap(NamedTuple):
     """A limit as it binds one route."""
 
@@ -102,12 +114,27 @@ class Cap(NamedTuple):
     value: int
     scope: Scope
     setter: str  # The QOS, or else the account, on which it is set.
+    gauge: Gauge
 
 
 class Bounds(NamedTuple):
     caps: tuple[Cap, ...]
     # Jobs count towards each limit that is set along their route, even one that is overridden.
     scopes: frozenset[Scope]
+    gauges: tuple[Gauge, ...]
+
+    def count(self, totals: dict[Gauge, int], tres: Amounts, limit_s: int, sign: int) -> None:
+        """Add a job that runs by this route to the totals."""
+        for gauge in self.gauges:
+            if amount := counts_of(tres).get(gauge.tres):
+                totals[gauge] = totals.get(gauge, 0) + sign * amount * (
+                    limit_s if gauge.timed else 1
+                )
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def counts_of(tres: Amounts) -> Mapping[str, int]:
+    return {JOBS: 1, **dict(tres)}
 
 
 def governing_qos(accounts: Accounts, partition: Partition | None, route: Route) -> list[Qos]:
@@ -119,19 +146,28 @@ def governing_qos(accounts: Accounts, partition: Partition | None, route: Route)
     return [accounts.qos[name] for name in dict.fromkeys(names) if name in accounts.qos]
 
 
-def bounds_of(accounts: Accounts, partition: Partition | None, route: Route) -> Bounds:
+def bounds_of(
+    accounts: Accounts, partition: Partition | None, route: Route, licenses: Amounts
+) -> Bounds:
     lineage = accounts.lineage(route.user, route.account, route.partition)
     levels = [_qos_caps(qos, route) for qos in governing_qos(accounts, partition, route)]
     levels += [_association_caps(each, lineage[0], route) for each in lineage]
     binding: dict[tuple[str, str, Scope | None], Cap] = {}
     scopes = set()
+    gauges = {license_gauge(name): None for name, _ in licenses}
     for caps in levels:
         for cap in caps:
             of_account = cap.limit.per == "group" and not (cap.scope.qos or cap.scope.user)
             binding.setdefault((cap.name, cap.tres, cap.scope if of_account else None), cap)
             if cap.limit.per != "job":
                 scopes.add(cap.scope)
-    return Bounds(tuple(binding.values()), frozenset(scopes))
+            if cap.limit.measure in (_M.RUNNING, _M.RUN_MINUTES, _M.USED_MINUTES):
+                gauges[cap.gauge] = None
+    return Bounds(tuple(binding.values()), frozenset(scopes), tuple(gauges))
+
+
+def license_gauge(name: str) -> Gauge:
+    return Gauge(Scope(), f"license/{name}")
 
 
 def _qos_caps(qos: Qos, route: Route) -> list[Cap]:
@@ -150,8 +186,10 @@ def _association_caps(association: Association, nearest: Association, route: Rou
 
 
 def _caps(limits: Limits, setter: str, whole: Scope, narrower: dict[str, Scope]) -> list[Cap]:
-    return [
-        Cap(name, limit, tres or limit.counts, value, narrower.get(limit.per, whole), setter)
-        for name, tres, value in limits
-        for limit in [LIMITS[name]]
-    ]
+    caps = []
+    for name, tres, value in limits:
+        limit = LIMITS[name]
+        scope, counted = narrower.get(limit.per, whole), tres or limit.counts
+        gauge = Gauge(scope, counted, timed=limit.measure is not Measure.RUNNING)
+        caps.append(Cap(name, limit, counted, value, scope, setter, gauge))
+    return caps

@@ -146,6 +146,4 @@ def _cluster(sections: dict[str, list[Any]]) -> Cluster:
     cluster.queue.load(rows, sections["routes"], sections["demands"], head.queue_epoch)
     cluster.lay_out()
     cluster.rules_version = head.rules_version
-    for run in cluster.runs.values():
-        cluster.count_run(run, 1)
     return cluster

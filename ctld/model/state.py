@@ -9,7 +9,7 @@ from ctld.model.cluster import Cluster
 from ctld.model.gates import Gates
 from ctld.model.index import Index, discard
 from ctld.model.jobs import Array, Job, JobState, Route, Step
-from ctld.model.tally import ONE_JOB, Routes
+from ctld.model.tally import Routes
 from ctld.model.waits import Waits
 
 REPLIES_KEPT = 200_000
@@ -81,7 +81,7 @@ class State:
     def _index(self, job: Job, sign: int) -> None:
         count = sign * job.task_count
         self.job_count += count
-        self.submitted.add(counted_routes(job), ONE_JOB, count)
+        self.submitted.add(counted_routes(job), count)
         self.waits.index(job, sign)
         if job.array_id and not job.is_array_record:
             self._index_task(job, sign)

@@ -1,7 +1,7 @@
 """What has been consumed, with decay. It is exact at any instant, so no timer has to add it up."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from ctld.model.events import Event, changes_cluster
@@ -26,20 +26,20 @@ class Meter(NamedTuple):
         kept, accrued_s = _decay(now - self.at, half_life_s)
         return self.used.get(name, 0.0) * kept + self.rate.get(name, 0.0) * accrued_s
 
-    def advanced(self, now: float, half_life_s: int) -> "Meter":
-        if now == self.at:
-            return self
-        kept, accrued_s = _decay(now - self.at, half_life_s)
-        used = {n: self.used.get(n, 0.0) * kept + rate * accrued_s for n, rate in self.rate.items()}
-        return Meter(now, used, self.rate)
-
-    def at_new_rate(self, change: Iterable[tuple[str, float]], sign: int) -> "Meter":
-        rate = self.rate.copy()
-        for name, amount in change:
-            rate[name] = rate.get(name, 0.0) + sign * amount
-        if not rate["jobs"]:  # Rounding must not leave an idle route charging.
-            rate = dict.fromkeys(rate, 0.0)
-        return Meter(self.at, self.used, rate)
+    def changed(
+        self, now: float, half_life_s: int, counts: Mapping[str, int], sign: int
+    ) -> "Meter":
+        """As of now, with one job's counts added to the rate or taken from it."""
+        at, used, rate = self
+        if now != at:
+            kept, accrued_s = _decay(now - at, half_life_s)
+            used = {
+                name: used.get(name, 0.0) * kept + each * accrued_s for name, each in rate.items()
+            }
+        rate = rate.copy()
+        for name, amount in counts.items():
+            rate[name] = rate.get(name, 0) + sign * amount
+        return Meter(now, used, rate)
 
 
 def _decay(elapsed_s: float, half_life_s: int) -> tuple[float, float]:

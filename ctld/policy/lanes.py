@@ -1,16 +1,17 @@
 """A pending job's candidates, and when each may join the queue and gain age."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
 from ctld.model.cluster import Cluster
 from ctld.model.jobs import UNSET, Job, Route, Terms
-from ctld.model.limits import Measure, Scope
+from ctld.model.limits import Measure, Scope, counts_of
 from ctld.model.queue import JOINED, NOT_ACCRUING, OUTSIDE, Ask
 from ctld.model.state import State
 from ctld.policy.catalog import Catalog
-from ctld.policy.limits import JOBS, Block, reason_for
+from ctld.policy.limits import Block, reason_for
 from ctld.policy.routes import routes_of, time_limit_s
 
 
@@ -82,16 +83,16 @@ class UserRoom:
             if cap.limit.measure is not Measure.RUNNING or cap.limit.per != "user":
                 continue
             own = [r for r in joined if cap.scope in self._cluster.bounds(r).scopes]
-            used = self._cluster.running.total(cap.scope, cap.tres)
+            used = self._cluster.running.get(cap.gauge, 0)
             used += self._joined.get((cap.scope, cap.tres), 0)
             used -= max((self._wanted(ask, r).get(cap.tres, 0) for r in own), default=0)
             if (amount := wanted.get(cap.tres, 0)) and used + amount > cap.value:
                 return Block(reason_for(cap), cap, used, amount)
         return None
 
-    def _wanted(self, ask: Ask, route: Route) -> dict[str, int]:
+    def _wanted(self, ask: Ask, route: Route) -> Mapping[str, int]:
         need = self._catalog.need(ask.shape, route.partition, route.reservation)
-        return {JOBS: 1, **dict(need.least)}
+        return counts_of(need.least)
 
 
 def may_accrue(state: State, route: Route, accruing: tuple[Route, ...] = ()) -> bool:
@@ -100,8 +101,7 @@ def may_accrue(state: State, route: Route, accruing: tuple[Route, ...] = ()) -> 
     if "ACCRUE_ALWAYS" in cluster.config.priority.flags:
         return True
     return all(
-        state.gates.accruing.total(cap.scope, JOBS) < cap.value
-        or cap.scope in cluster.scopes(accruing)
+        state.gates.accruing.total(cap.scope) < cap.value or cap.scope in cluster.scopes(accruing)
         for cap in cluster.bounds(route).caps
         if cap.limit.measure is Measure.ACCRUING
     )

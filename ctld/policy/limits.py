@@ -4,12 +4,12 @@ import functools
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from ctld.model.cluster import RUN_SECONDS, Cluster, claim
+from ctld.model.cluster import Cluster
 from ctld.model.jobs import NO_LIMIT, Amounts, Route
-from ctld.model.limits import Cap, Measure, Scope
+from ctld.model.limits import JOBS as JOBS
+from ctld.model.limits import WALL as WALL
+from ctld.model.limits import Cap, Gauge, Measure, Scope, counts_of, license_gauge
 from ctld.model.state import State
-
-JOBS, WALL = "jobs", "wall"
 
 _CAPS_AT_ONCE = (Measure.RUNNING, Measure.JOB)
 _TRES_WORDS = {"cpu": "Cpu", "mem": "Memory", "node": "Node", "billing": "Billing"}
@@ -40,11 +40,6 @@ class Block(NamedTuple):
     cause: str = ""  # In words, where there is no cap to describe.
 
 
-@functools.lru_cache(maxsize=4096)
-def counts_of(tres: Amounts) -> Mapping[str, int]:
-    return dict(tres)
-
-
 @functools.lru_cache(maxsize=1 << 14)
 def reason_for(cap: Cap) -> str:
     of_qos = bool(cap.scope.qos)
@@ -72,7 +67,7 @@ def submit_block(
     """`counted` are the scopes in which these jobs count already."""
     for cap in state.cluster.bounds(route).caps:
         if cap.limit.measure is Measure.SUBMITTED and cap.scope not in counted:
-            used = state.submitted.total(cap.scope, JOBS)
+            used = state.submitted.total(cap.scope)
             if used + count > cap.value:
                 return Block(reason_for(cap), cap, used, count)
     return None
@@ -123,7 +118,7 @@ class Room:
         self._cluster = cluster
         self._now = now
         self._unchecked_s: dict[Route, int] = cluster.memo("unchecked")
-        self._taken: dict[Scope | None, dict[str, int]] = {}
+        self._taken: dict[Gauge, int] = {}
         self._consumed: dict[tuple[Scope, str], float] = {}
 
     def unchecked_s(self, route: Route) -> int:
@@ -145,11 +140,19 @@ class Room:
         if block := _partition_block(self._cluster, route, tres, limit_s):
             return block
         counts = counts_of(tres)
-        safe = "safe" in self._cluster.config.enforce
         for cap in self._cluster.bounds(route).caps:
-            # Unless it must be safe, a job may start while any of a budget is left.
-            span_s = limit_s if safe or cap.limit.measure is not Measure.USED_MINUTES else 1
-            if block := _cap_block(cap, self._used(cap, safe), counts, span_s):
+            span_s = limit_s
+            if cap.limit.measure is Measure.RUNNING:
+                used = self._held(cap.gauge)
+                if used + counts.get(cap.tres, 0) <= cap.value:
+                    continue
+            elif cap.limit.measure is Measure.USED_MINUTES:
+                used, span_s = self._of_budget(cap, limit_s)
+            else:
+                used = (
+                    self._held(cap.gauge) // 60 if cap.limit.measure is Measure.RUN_MINUTES else 0
+                )
+            if block := _cap_block(cap, used, counts, span_s):
                 return block
         return next(self._license_blocks(counts), None) if self._cluster.config.licenses else None
 
@@ -157,41 +160,24 @@ class Room:
         most = NO_LIMIT
         for cap in self._cluster.bounds(route).caps:
             if cap.tres == "node" and cap.limit.measure in _CAPS_AT_ONCE:
-                most = min(most, cap.value - self._used(cap, False))
+                used = self._held(cap.gauge) if cap.limit.measure is Measure.RUNNING else 0
+                most = min(most, cap.value - used)
         return most
 
     def take(self, route: Route, tres: Amounts, limit_s: int, sign: int = 1) -> None:
         """Count a start, whether it is for now or planned. A `sign` of -1 takes it back."""
-        scopes = self._scopes(route)
-        claimed = claim(tres, limit_s) if scopes else ()
-        for scope in scopes:
-            taken = self._taken.setdefault(scope, {})
-            for name, amount in claimed:
-                taken[name] = taken.get(name, 0) + sign * amount
+        self._cluster.bounds(route).count(self._taken, tres, limit_s, sign)
 
-    def _scopes(self, route: Route) -> list[Scope | None]:
-        """None is the whole cluster, in which licences are counted."""
-        return [*self._cluster.bounds(route).scopes, *[None] * bool(self._cluster.config.licenses)]
+    def _held(self, gauge: Gauge) -> int:
+        return self._cluster.running.get(gauge, 0) + self._taken.get(gauge, 0)
 
-    def _added(self, scope: Scope | None, name: str) -> int:
-        taken = self._taken.get(scope)
-        return taken.get(name, 0) if taken else 0
-
-    def _held(self, scope: Scope, name: str) -> int:
-        return self._cluster.running.total(scope, name) + self._added(scope, name)
-
-    def _used(self, cap: Cap, safe: bool) -> int:
-        measure = cap.limit.measure
-        if measure is Measure.RUNNING:
-            return self._held(cap.scope, cap.tres)
-        if measure is Measure.RUN_MINUTES:
-            return self._held(cap.scope, RUN_SECONDS + cap.tres) // 60
-        if measure is not Measure.USED_MINUTES:
-            return 0
+    def _of_budget(self, cap: Cap, limit_s: int) -> tuple[int, int]:
+        """What is used, and for how long a job must fit: unless it must be safe, for a moment."""
+        safe = "safe" in self._cluster.config.enforce
         if cap.tres == WALL:
-            return int(self._consumed_s(cap.scope, JOBS))
-        promised_s = self._held(cap.scope, RUN_SECONDS + cap.tres) if safe else 0
-        return int(self._consumed_s(cap.scope, cap.tres) + promised_s) // 60
+            return int(self._consumed_s(cap.scope, JOBS)), limit_s if safe else 1
+        used_s = self._consumed_s(cap.scope, cap.tres) + safe * self._held(cap.gauge)
+        return int(used_s) // 60, limit_s if safe else 1
 
     def _consumed_s(self, scope: Scope, name: str) -> float:
         if (scope, name) not in self._consumed:
@@ -204,8 +190,8 @@ class Room:
 
     def _license_blocks(self, counts: Mapping[str, int]) -> Iterator[Block]:
         for licence, owned in self._cluster.config.licenses:
-            name = f"license/{licence}"
-            used = self._cluster.licenses_used.get(name, 0) + self._added(None, name)
+            gauge = license_gauge(licence)
+            name, used = gauge.tres, self._held(gauge)
             if name in counts and used + counts[name] > owned:
                 cause = f"{used} of the {owned} licences {licence} are taken"
                 yield Block("Licenses", None, used, counts[name], name, max(0, owned - used), cause)
