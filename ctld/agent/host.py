@@ -34,6 +34,7 @@ class Host:
     """For every task, each with a NUL before it."""
     user: Callable[[int, int], User] = lambda uid, gid: User((gid,))
     local_time: Callable[[], str] = str
+    spool: Path | None = None
     spool_has_room: Callable[[], bool] = lambda: True
 
 

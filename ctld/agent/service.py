@@ -11,7 +11,7 @@ import attrs
 import structlog
 import trio
 
-from ctld.agent import health, link, messages
+from ctld.agent import health, link, messages, steps
 from ctld.agent.core import Agent, Extension
 from ctld.agent.host import Host
 from ctld.agent.launcher import orders
@@ -58,6 +58,7 @@ class Settings:
     """Asked whenever no controller can be dialled: should the agent end?"""
     extensions: Sequence[tuple[str, Callable[[Agent], Extension]]] = (
         (health.TASK_KIND, health.HealthChecks),
+        (steps.TASK_KIND, steps.Steps),
     )
 
 

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import attrs
+import attrs
 import structlog
 import trio
 
@@ -141,6 +142,7 @@ async def serve(spool: Path, settings: service.Settings, daemons: Sequence[int] 
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, _OPEN_FILES), hard_limit))
     host = attrs.evolve(settings.host, spool_has_room=lambda: _has_room(spool))
     settings = attrs.evolve(settings, host=host)
+    settings = attrs.evolve(settings, host=attrs.evolve(settings.host, spool=spool))
     while True:
         try:
             async with await _reach_launcher(spool, [os.getpid(), *daemons]) as stream:

@@ -1,5 +1,6 @@
 """The requests that the server itself carries out, because they act on the controller."""
 
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import attrs
@@ -12,8 +13,10 @@ from ctld.commands.configure import Configure
 from ctld.commands.permissions import Action
 from ctld.commands.registry import Refusal
 from ctld.config.load import ConfigError, load
+from ctld.model.config import Config
 from ctld.queries.asking import Envelope, accepted, checked
 from ctld.server.session import Handler, Session
+from ctld.server.steps import step_operations
 from protocol import codec
 
 
@@ -27,13 +30,21 @@ class _PruneLog:
     seq: int
 
 
-def operations(supervisor: Supervisor, config_path: Path | None) -> dict[str, Handler]:
+def operations(
+    supervisor: Supervisor,
+    config_path: Path | None,
+    prepare: Callable[[Config], Awaitable[None]] | None = None,
+) -> dict[str, Handler]:
+    """`prepare` sees a new configuration before it is put in force, and may raise `Refusal`."""
+
     async def reconfigure(session: Session, envelope: Envelope) -> None:
         await session.require(Action.RECONFIGURE)
         try:
             loaded = await trio.to_thread.run_sync(load, config_path)
         except ConfigError as error:
             raise Refusal(str(error), "configuration") from None
+        if prepare:
+            await prepare(loaded.config)
         await session.ask(Perform(codec.encode(Configure(loaded.config)), session.caller))
         await session.send(accepted([str(note) for note in loaded.ignored]))
 
@@ -51,4 +62,5 @@ def operations(supervisor: Supervisor, config_path: Path | None) -> dict[str, Ha
         await session.ask(Prune(checked(envelope, _PruneLog).seq))
         await session.send(accepted(None))
 
-    return {"reconfigure": reconfigure, "kill-actor": kill_actor, "prune-log": prune_log}
+    own = {"reconfigure": reconfigure, "kill-actor": kill_actor, "prune-log": prune_log}
+    return {**own, **step_operations()}

@@ -1,6 +1,7 @@
 """One client's connection: each request goes to the actor that answers it."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
 
 import trio
 
@@ -15,9 +16,18 @@ from protocol import codec, framing
 
 IDLE_TIMEOUT_S = 300.0  # For a whole request to arrive, or for a page to be taken.
 _READ_BYTES = 256 * 1024
+_BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError)
 
 # For a request that the server itself carries out. It sends its own replies.
 Handler = Callable[["Session", Envelope], Awaitable[None]]
+Work = Callable[[], Awaitable[object]]
+
+
+class ClientGone(Exception):
+    """If it has not died, the path to it has broken, and it may come back by another."""
+
+    def __init__(self, *, has_died: bool) -> None:
+        self.has_died = has_died
 
 
 class Session:
@@ -41,7 +51,7 @@ class Session:
                         await self.send(refused(refusal))
             except framing.FrameError as error:
                 await self.send(refused(Refusal(str(error), "malformed")))
-        except (trio.BrokenResourceError, trio.ClosedResourceError, trio.TooSlowError):
+        except (ClientGone, *_BROKEN, trio.TooSlowError):
             pass
 
     async def receive(self) -> bytes | None:
@@ -52,9 +62,69 @@ class Session:
             self.frames.feed(data)
         return frame
 
+    async def receive_more(self) -> bytes:
+        """The next frame of a stream. Raises `ClientGone`."""
+        try:
+            frame = await self.receive()
+        except _BROKEN:
+            raise self._loss() from None
+        if frame is None:
+            raise ClientGone(has_died=True)
+        return frame
+
     async def send(self, frame: bytes) -> None:
         with trio.fail_after(IDLE_TIMEOUT_S):
-            await self.stream.send_all(framing.frame(frame))
+            await self.send_framed(framing.frame(frame))
+
+    async def send_framed(self, frames: bytes) -> None:
+        """Waits for as long as the client takes. Raises `ClientGone`."""
+        try:
+            await self.stream.send_all(frames)
+        except _BROKEN:
+            raise self._loss() from None
+
+    def _loss(self) -> ClientGone:
+        """A bare socket is a Unix one, which only its process can break."""
+        return ClientGone(has_died=isinstance(self.stream, trio.SocketStream))
+
+    async def while_connected(self, *works: Work) -> None:
+        """Work may wait for days, so it is dropped if its client goes, with `ClientGone`."""
+        await self.until_first(*works, self._watch_for_close)
+
+    async def until_first(self, *works: Work) -> None:
+        """Run them all until one ends. Its error is raised bare, not in a group."""
+        failures: list[Exception] = []
+
+        async def run(work: Work) -> None:
+            try:
+                await work()
+            except Exception as error:
+                failures.append(error)
+            nursery.cancel_scope.cancel()
+
+        async with trio.open_nursery() as nursery:
+            for work in works:
+                nursery.start_soon(run, work)
+        if failures:
+            raise failures[0]
+
+    async def _watch_for_close(self) -> None:
+        try:
+            data = await self.stream.receive_some(_READ_BYTES)
+        except _BROKEN:
+            raise self._loss() from None
+        if not data:
+            raise ClientGone(has_died=True)
+        self.frames.feed(data)  # The next request, which waits its turn.
+        await trio.sleep_forever()
+
+    async def call(self, op: str, fields: Mapping[str, object], request_id: bytes = b"") -> Any:
+        """What the client would get for a request with a short answer, or its `Refusal`."""
+        request = Request(self.caller, op, codec.encode({**fields, "op": op, "id": request_id}))
+        reply = codec.unpack(codec.decode(await self.world.post.ask(JOB_STORE, request)).frame)
+        if "error" in reply:
+            raise Refusal(reply["error"], reply["code"])
+        return reply["ok"]
 
     async def ask(self, message: object) -> Performed:
         """Raises `Refusal` if the job store refuses."""
@@ -76,36 +146,12 @@ class Session:
         if handler := self._handlers.get(op):
             await handler(self, envelope)
         elif op in QUERIES:
-            await self._while_connected(self._query, envelope, frame)
+            await self.while_connected(lambda: self._query(envelope, frame))
         else:
             await self._relay(Request(self.caller, op, frame))
         if op in QUERIES or op in CLIENT_COMMANDS:
             self.world.count(f"rpc_count_{op}")
             self.world.count(f"rpc_s_{op}", trio.current_time() - began)
-
-    async def _while_connected(
-        self, query: Callable[[Envelope, bytes], Awaitable[None]], envelope: Envelope, frame: bytes
-    ) -> None:
-        """A query may wait for days, so it is dropped if its client goes."""
-        failure = None
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._watch_for_close, nursery.cancel_scope)
-            try:
-                await query(envelope, frame)
-            except Exception as error:  # Raised below, where it is not wrapped in a group.
-                failure = error
-            nursery.cancel_scope.cancel()
-        if failure:
-            raise failure
-
-    async def _watch_for_close(self, scope: trio.CancelScope) -> None:
-        try:
-            if data := await self.stream.receive_some(_READ_BYTES):
-                self.frames.feed(data)
-                return
-        except (trio.BrokenResourceError, trio.ClosedResourceError):
-            pass
-        scope.cancel()
 
     async def _query(self, envelope: Envelope, frame: bytes) -> None:
         post, forecast = self.world.post, b""

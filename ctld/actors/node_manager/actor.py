@@ -12,6 +12,7 @@ from ctld.actors.messages import NodesCommitted, NodesStanding, Perform, Subscri
 from ctld.actors.node_manager import mail
 from ctld.actors.node_manager.fleet import Agent, Fleet
 from ctld.actors.node_manager.roll import Arrival, Roll, Session, Unwelcome
+from ctld.actors.node_manager.steps import StepRelay
 from ctld.actors.world import World
 from ctld.agent import link, messages
 from ctld.commands.endings import AttemptsEnded
@@ -46,7 +47,7 @@ class Extension(Protocol):
     async def serve(self) -> None: ...
 
 
-EXTENSIONS: tuple[Callable[[World, Fleet], Extension], ...] = ()
+EXTENSIONS: tuple[Callable[[World, Fleet], Extension], ...] = (StepRelay,)
 
 
 async def run(world: World, arrivals: trio.abc.ReceiveChannel[Arrival], epoch: int = 0) -> None:
