@@ -121,7 +121,9 @@ class Judge:
             return Condition(SINGLETON, self.namesake(job))
         if not 0 < condition.job_id <= state.last_job_id:
             raise problem(f"there has never been a job {condition.job_id}")
-        if condition.kind == "aftercorr" and (not job.array_id or condition.task != NO_TASK):
+        is_plain = condition.job_id in state.jobs and condition.job_id not in state.arrays
+        has_pairs = job.array_id and condition.task == NO_TASK and not is_plain
+        if condition.kind == "aftercorr" and not has_pairs:
             return condition._replace(kind="afterok")
         return condition
 

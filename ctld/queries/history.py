@@ -12,6 +12,7 @@ from ctld.model.events import SYSTEM_UID, Entry, Event
 from ctld.model.jobs import Job, Spec
 from ctld.policy.wording import listed, plural, roughly
 from ctld.queries.narration import happening, present, request_fields
+from ctld.queries.paging import in_pages
 from ctld.queries.registry import Pages, View, answers
 from ctld.queries.wait import unknown_job
 from protocol.codec import record
@@ -69,8 +70,7 @@ class _Teller:
         for job in sorted(jobs[:MAX_TASKS_TOLD], key=lambda job: (job.is_array_record, job.task)):
             label, rows = targets.job_label(job), self._rows(job)
             yield {"job": label, "summary": f"{title(job)} {present(job, self._view.now)}"}
-            while page := list(itertools.islice(rows, _EVENTS_IN_A_PAGE)):
-                yield {"events": page}
+            yield from ({"events": page} for page in in_pages(rows, _EVENTS_IN_A_PAGE))
         if len(jobs) > MAX_TASKS_TOLD:
             example = f"{jobs[0].array_id}_[1-10]"
             yield {"note": f"Only {MAX_TASKS_TOLD} tasks are shown. Name others, as in {example}."}

@@ -20,7 +20,9 @@ from ctld.model.jobs import UNSET, Dependency, Job, JobState, Outcome, Route, Sh
 from ctld.model.nodes import NodesChanged
 from ctld.model.queue import JOINED
 from ctld.model.reservations import ReservationRemoved, ReservationSet
-from ctld.model.steps import StepEnded, StepStarted
+from ctld.model.steps import StepEnded, StepSignalled, StepStarted, StepStopping
+from ctld.model.usage import UsageReset
+from ctld.model.usage_period import UsagePeriodBegan
 from ctld.policy.wording import amounts, duration, listed, plural, roughly
 from protocol import hostlist
 from protocol.values import format_instant, format_memory
@@ -304,6 +306,16 @@ def _step_started(event: StepStarted) -> str:
 
 
 @happening.register
+def _step_signalled(event: StepSignalled) -> str:
+    return f"step {event.step_id} signalled: {_signal_name(event.signal)}"
+
+
+@happening.register
+def _step_stopping(event: StepStopping) -> str:
+    return f"step {event.step_id} told to stop{_because(event.stop.cause)}"
+
+
+@happening.register
 def _step_ended(event: StepEnded) -> str:
     return f"step {event.step_id} {ending(event.outcome)}"
 
@@ -346,6 +358,19 @@ def _accounts_changed(event: AccountsChanged) -> str:
     removed += [f"QOS {name}" for name in event.removed_qos]
     said = {"set": changed, "removed": removed}
     return "; ".join(f"{verb} {listed(names)}" for verb, names in said.items() if names)
+
+
+@happening.register
+def _usage_reset(event: UsageReset) -> str:
+    users = dict.fromkeys(route.user for route in event.routes)
+    return f"past usage forgotten for {listed(users) or 'nobody'}"
+
+
+@happening.register
+def _usage_period_began(event: UsagePeriodBegan) -> str:
+    if event.ends_at is None:
+        return "usage is no longer reset periodically"
+    return f"usage will next be reset at {format_instant(event.ends_at)} ({event.kind})"
 
 
 def _association(each: Association) -> str:

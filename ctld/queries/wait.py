@@ -8,6 +8,7 @@ from ctld.commands import targets
 from ctld.commands.registry import Refusal
 from ctld.commands.targets import Ref
 from ctld.model.jobs import Job
+from ctld.queries.paging import in_pages
 from ctld.queries.registry import NotYet, Pages, View, answers
 from protocol.codec import record
 
@@ -31,9 +32,7 @@ def _wait(view: View, query: WaitForJobs) -> NotYet | Pages:
         if targets.lives(view.state, ref):
             return NotYet((ref.job_id,))
     rows = (_row(job) for text, ref in refs.items() for job in _ended(view, text, ref))
-    first = list(itertools.islice(rows, _ROWS_IN_A_PAGE))
-    rest = iter(lambda: list(itertools.islice(rows, _ROWS_IN_A_PAGE)), [])
-    return Pages(itertools.chain([first], rest))
+    return Pages(in_pages(rows, _ROWS_IN_A_PAGE))
 
 
 def unknown_job(text: str) -> Refusal:

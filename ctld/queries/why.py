@@ -151,7 +151,7 @@ def _verdict(view: View, job: Job, standing: Standing, diagnosis: Diagnosis | No
 
 def _sharing_the_limit(view: View, block: Block) -> list[str]:
     cluster, cap = view.state.cluster, block.cap
-    if not block.used:
+    if not block.used or (cap and block.wanted > cap.value):
         return []
     found = []
     for job_id, run in cluster.runs.items():

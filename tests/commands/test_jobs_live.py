@@ -91,6 +91,17 @@ def test_requeue_runs_the_script_again_and_history_tells_all(cluster):
         story = story.partition(words)[2]
 
 
+def test_waits_and_dependencies_outlast_a_crash(cluster):
+    first = gated(cluster, "crash", arguments="-J once")
+    second = cluster.submit("-J once -d singleton", wrap="true")
+    cluster.wait_for_state(first, "RUNNING")
+    waiter = cluster.spawn(f"scontrol wait {second}")
+    cluster.kill()
+    open_gate(cluster, "crash")
+    cluster.restart()
+    assert waiter.communicate()[0] == f"{second} COMPLETED 0:0\n"
+
+
 def test_suspend_stops_processes_and_frees_cpus(cluster):
     first = cluster.submit("-w n1 --exclusive", wrap="echo $$; exec sleep 600")
     process = psutil.Process(int(wait_until(lambda: cluster.output(first))))

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -181,7 +182,9 @@ def test_no_command_or_file_shows_others_a_script_or_an_environment(cluster):
 def test_an_ordinary_users_cluster_admits_nobody_else(new_cluster):
     own = new_cluster()
     os.chown(own.folder, pwd.getpwnam(OWNER).pw_uid, -1)
-    own.run(f"ctld start --state-dir {own.state_dir} --emulate-nodes", user=OWNER)
+    libraries = {"PYTHONPATH": sysconfig.get_path("purelib")}  # For the agent's interpreter.
+    own.run(f"ctld start --state-dir {own.state_dir} --emulate-nodes", user=OWNER, env=libraries)
     own.run("sbatch -H --wrap true", user=OWNER)
     assert "ermission denied" in own.refused("squeue", user=STRANGER)
+    assert "another user's own cluster" in own.refused("squeue")
     own.run(f"ctld stop --state-dir {own.state_dir}", user=OWNER)
