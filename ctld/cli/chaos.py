@@ -1,0 +1,65 @@
+"""`ctld chaos`."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ctld.cli.common import Json, fail, reporting_failures
+
+if TYPE_CHECKING:
+    from ctld.sim.chaos.run import Report
+
+
+def chaos(
+    seeds: Annotated[str, typer.Option(metavar="A-B", help="One seed, or a range.")] = "1-100",
+    processes: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="By default, one for each CPU.")
+    ] = None,
+    failures: Annotated[
+        Path, typer.Option(metavar="D", help="Where each seed that fails leaves its log.")
+    ] = Path("chaos-failures"),
+    as_json: Json = False,
+) -> None:
+    """Run the real actors and agents through seeded faults, and check every invariant."""
+    wanted = _parse_seeds(seeds)
+    from rich.console import Console
+    from rich.progress import track
+
+    from ctld.sim.chaos.batch import Tally, run_seeds
+
+    tally, console = Tally(), Console(stderr=True)
+    reports = run_seeds(wanted, processes or len(os.sched_getaffinity(0)), failures)
+    with reporting_failures():
+        for report in track(
+            reports, "Seeds", len(wanted), console=console, disable=not console.is_terminal
+        ):
+            tally.add(report)
+            if report.violations and not as_json:
+                print(_describe(report), flush=True)
+    summary = tally.summary()
+    line = "{seeds} seeds, {events} events, {faults} faults, {violations} violations"
+    print(json.dumps(summary, indent=2) if as_json else line.format_map(summary))
+    raise typer.Exit(1 if tally.failed else 0)
+
+
+def _parse_seeds(text: str) -> range:
+    if match := re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", text.strip()):
+        first, last = int(match[1]), int(match[2] or match[1])
+        if first <= last:
+            return range(first, last + 1)
+    fail(f"--seeds takes a number or a rising range, such as 1-1000, not {text!r:.40}")
+
+
+def _describe(report: "Report") -> str:
+    lines = [f"Seed {report.seed} broke the rule that {r}: {why}" for r, why in report.violations]
+    lines.append(f"  Repeat it: ctld chaos --seeds {report.seed}")
+    lines.append(f"  Read its log: ctld replay --state-dir {report.saved_in}")
+    return "\n".join(lines)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(chaos)
