@@ -165,7 +165,7 @@ def _same(raw: Any) -> Any:
 
 
 def _fields_builder(cls: Any, first: int) -> Builder:
-    """Written out as source, as attrs does for `__init__`: a loop over the fields is twice as slow."""
+    """Written out as source, as attrs does for `__init__`. A loop over fields is twice as slow."""
     hints = list(_field_hints(cls).values())
     builders = [builder(hint) for hint in hints]
     names = [f"v{at}" for at in range(len(hints))]

@@ -21,6 +21,7 @@ async def run(world: World) -> None:
     queue, awaited_seq, passed_version = replica.queue, 0, 0
     news = News(queue)
     proposal: Proposal | None = None
+    gap_version = -1  # Asking again about one version would only bring the same proposal back.
     while True:
         for letter in await replica.follow(math.inf):
             proposal = letter.message
@@ -42,7 +43,9 @@ async def run(world: World) -> None:
         proposal = None
         if command != Propose():
             awaited_seq = (await perform(world, command)).seq
-        if verdict.gap and queue.cluster.config.backfill:
+        is_new = gap_version != replica.version or replica.seq < awaited_seq
+        if verdict.gap and queue.cluster.config.backfill and is_new:
+            gap_version = replica.version
             world.post.tell(BACKFILL, Gap(max(awaited_seq, replica.seq)))
 
 

@@ -119,12 +119,13 @@ class NodesStanding:
 
 @record
 class NodesCommitted:
-    """To the node manager: a commit, and the jobs in it that hold resources after it."""
+    """To the node manager: a commit's events for nodes, and the running jobs that they concern."""
 
     seq: int
     payload: bytes
     attempts: Attempts
-    finished: tuple[Job, ...]  # The attempts that it ended.
+    finished: tuple[Job, ...]  # Those of `ended` that have mail to send, steps, or no script.
+    ended: tuple[tuple[int, int], ...] = ()  # Each job and attempt that it ended.
 
 
 @record

@@ -37,10 +37,8 @@ class Result(NamedTuple):
 def execute(state: State, command: object, context: Context, request_id: bytes = b"") -> Result:
     """Raises `Refusal` with the state untouched. After any other error, the state is unusable."""
     uid = context.caller.uid
-    if request_id:
-        for replies in state.replies, state.older_replies:
-            if (uid, request_id) in replies:
-                return Result(replies[uid, request_id])
+    if request_id and (earlier := first_answer(state, uid, request_id)):
+        return earlier
     first_seq = state.seq + 1
     decision = DECIDERS[type(command)](state, command, context)
     applied: list[Event] = []
@@ -58,6 +56,14 @@ def execute(state: State, command: object, context: Context, request_id: bytes =
     context.history.add((), blobs)
     departed, state.departed = state.departed, []
     return Result(decision.reply, entry, blobs, departed)
+
+
+def first_answer(state: State, uid: int, request_id: bytes) -> Result | None:
+    """If this request has been carried out already."""
+    for replies in state.replies, state.older_replies:
+        if (uid, request_id) in replies:
+            return Result(replies[uid, request_id])
+    return None
 
 
 def _apply_all(

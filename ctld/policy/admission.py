@@ -93,6 +93,9 @@ class Admission:
         if not cluster.queue.offers(job_id, route, ask) or access_block(cluster, route):
             return False
         nodes, members = self.open_nodes(route, limit_s), layout.members[route.partition]
+        if route.reservation:  # It may have been shortened or moved.
+            reserved = calendar.reserved_mask(layout, cluster.reservations[route.reservation].nodes)
+            nodes = nodes & reserved & (limit_s <= self.longest_s(route) + 1)
         indexes = [layout.index.get(share.node) for share in shares]
         return (
             all(node is not None and nodes[node] and members[node] for node in indexes)

@@ -22,8 +22,15 @@ def place(
         nodes = choice.reach.nodes[usable[choice.reach.nodes]]
         if not choice.min_nodes <= min(len(nodes), most_nodes):
             continue
-        if most_nodes == 1 and not (need.required or choice.quotas):
-            picked = _pick_one(layout, need, free, nodes)
+        tasks = need.shape.tasks or need.sizing.fewest_tasks
+        if not _prefers_one_node(need, choice, tasks):
+            picked = _pick(layout, need, choice, free, nodes, most_nodes)
+        elif need.sizing.holds(free, first := nodes.item(0), tasks):
+            picked = {first: tasks}
+        elif len(nodes) == 1:
+            continue
+        elif most_nodes == 1:
+            picked = _pick_one(layout, need, free, nodes, tasks)
         else:
             picked = _pick(layout, need, choice, free, nodes, most_nodes)
         if picked:
@@ -66,8 +73,19 @@ def fits(layout: Layout, free: Ints, shares: Shares, partition: str) -> bool:
     )
 
 
-def _pick_one(layout: Layout, need: Need, free: Ints, nodes: Ints) -> dict[int, int]:
-    tasks = need.shape.tasks or need.sizing.fewest_tasks
+def _prefers_one_node(need: Need, choice: Choice, tasks: int) -> bool:
+    """Most jobs do, and for them the first node with room is the answer."""
+    if need.required or choice.quotas or need.sizing.whole or _is_ranged(need):
+        return False
+    return choice.min_nodes == 1 and tasks <= need.sizing.most_tasks
+
+
+def _is_ranged(need: Need) -> bool:
+    """A range of node counts gets as many as can be had."""
+    return need.shape.max_nodes > need.shape.min_nodes > 0
+
+
+def _pick_one(layout: Layout, need: Need, free: Ints, nodes: Ints, tasks: int) -> dict[int, int]:
     for some in (nodes[:_FIRST_LOOK], nodes[_FIRST_LOOK:]):
         if len(some):
             enough = need.sizing.task_room(free, layout.capacity, some) >= tasks
@@ -87,9 +105,7 @@ def _pick(
     fixed = _fixed(layout, need, choice, nodes)
     if fixed is None or len(fixed) > most_nodes:
         return {}
-    # A range of node counts gets as many as can be had.
-    ranged = need.shape.max_nodes > need.shape.min_nodes > 0
-    count = max(min(len(nodes), most_nodes) if ranged else choice.min_nodes, len(fixed))
+    count = max(min(len(nodes), most_nodes) if _is_ranged(need) else choice.min_nodes, len(fixed))
     order = np.arange(len(nodes))
     if fixed:
         order = np.concatenate([fixed, np.delete(order, fixed)])
@@ -146,7 +162,9 @@ def _fixed(layout: Layout, need: Need, choice: Choice, nodes: Ints) -> list[int]
 
 def _shares(layout: Layout, need: Need, free: Ints, picked: dict[int, int]) -> Shares:
     """Tasks fill one node before the next, and every node gets at least one."""
-    nodes = sorted(picked, key=lambda node: layout.position[layout.names[node]])
+    nodes = list(picked)
+    if len(nodes) > 1:
+        nodes.sort(key=lambda node: layout.position[layout.names[node]])
     left = need.shape.tasks or len(nodes) * need.sizing.fewest_tasks
     shares = []
     for at, node in enumerate(nodes):

@@ -28,6 +28,14 @@ class Sizing(NamedTuple):
     most_tasks: int
     memory_per_cpu: int
 
+    def holds(self, free: Ints, node: int, tasks: int) -> bool:
+        """For a job that takes no whole resource: whether this one node has room for the tasks."""
+        return all(
+            free.item(rate.column, node) >= amount
+            for rate in self.rates
+            if (amount := rate.amount(tasks))
+        )
+
     def task_room(self, free: Ints, capacity: Ints, nodes: Ints | slice) -> Ints:
         """How many tasks each of the nodes can take. Both tables are by resource, then node."""
         room: Ints = free[CPU, nodes]

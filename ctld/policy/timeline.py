@@ -106,9 +106,11 @@ class Timeline:
             self._split(end)
         first, last = bisect.bisect_left(self.times, start), bisect.bisect_left(self.times, end)
         layout = self._layout
-        nodes = [layout.index[share.node] for share in shares]
-        amounts = np.array([share_vector(layout, share, partition) for share in shares])
-        self.free[first:last, :, nodes] -= sign * amounts.T
+        amounts = sign * np.array([share_vector(layout, share, partition) for share in shares])
+        if len(shares) == 1:
+            self.free[first:last, :, layout.index[shares[0].node]] -= amounts[0]
+        else:
+            self.free[first:last, :, [layout.index[share.node] for share in shares]] -= amounts.T
         if first and start not in self._drops:
             bisect.insort(self._drops, start)
         self._lows.clear()

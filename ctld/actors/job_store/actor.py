@@ -12,7 +12,7 @@ from ctld.actors.job_store.desk import Desk, internal_error
 from ctld.actors.job_store.publisher import Publisher
 from ctld.actors.post import JOB_STORE, NO_TICKET, Letter
 from ctld.actors.world import World
-from ctld.commands.engine import Tick, execute, next_alarm
+from ctld.commands.engine import Tick, execute, first_answer, next_alarm
 from ctld.commands.permissions import Action, require
 from ctld.commands.registry import SYSTEM, Context, Refusal
 from ctld.log.interface import DiskFull, Log
@@ -98,7 +98,7 @@ class JobStore:
                 batch.reads.append(letter)
                 return
             if self._full and trio.current_time() < self._full_until:
-                self._turn_away(letter, self._full)
+                self._turn_away(letter, request_id, self._full)
                 return
             context = Context(
                 message.caller, self._world.now(), self._history, self._desk.standings.catalog
@@ -118,7 +118,7 @@ class JobStore:
             log.exception("a command failed", op=message.op, uid=message.caller.uid)
             return
         batch.add(result)
-        batch.replies.append(HeldReply(letter, result.reply, None))
+        batch.replies.append(HeldReply(letter, result.reply, None, request_id))
 
     async def _commit(self, batch: Batch) -> None:
         commit = batch.as_commit()
@@ -149,17 +149,19 @@ class JobStore:
         self._full_until = trio.current_time() + 4 * (trio.current_time() - began)
         self._retry_at = max(self._full_until, trio.current_time() + _RETRY_WHEN_FULL_S)
         for held in batch.replies:
-            self._turn_away(held.letter, self._full)
+            self._turn_away(held.letter, held.request_id, self._full)
         batch.replies.clear()
 
-    def _turn_away(self, letter: Letter, refusal: Refusal) -> None:
-        if letter.message.caller != SYSTEM:
+    def _turn_away(self, letter: Letter, request_id: bytes, refusal: Refusal) -> None:
+        if earlier := first_answer(self._state, letter.message.caller.uid, request_id):
+            self._reply(HeldReply(letter, earlier.reply, None))
+        elif letter.message.caller != SYSTEM:
             self._reply(HeldReply(letter, None, refusal))
         elif letter.ticket != NO_TICKET:
             self._postponed.append(letter)
 
     def _reply(self, held: HeldReply) -> None:
-        (message, ticket), reply, refusal = held
+        (message, ticket), reply, refusal, _ = held
         answer: m.Response | m.Performed
         if isinstance(message, m.Request):
             answer = m.Response(refused(refusal) if refusal else accepted(reply))

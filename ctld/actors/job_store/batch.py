@@ -16,6 +16,7 @@ class HeldReply(NamedTuple):
     letter: Letter
     reply: Any
     refusal: Refusal | None
+    request_id: bytes = b""
 
 
 @attrs.define

@@ -6,8 +6,10 @@ from ctld.actors.job_store.batch import Batch
 from ctld.actors.messages import Attempts, ClusterCopy, Committed, NodesCommitted, NodesStanding
 from ctld.actors.post import NODE_MANAGER
 from ctld.actors.world import World
+from ctld.commands.starts import BACKFILL
 from ctld.log.interface import Commit
 from ctld.model import job_events as ev
+from ctld.model.events import SYSTEM_UID, Entry, encode_entries
 from ctld.model.history import History
 from ctld.model.jobs import Job
 from ctld.model.snapshot import cluster_parts
@@ -16,6 +18,9 @@ from protocol import codec
 
 # Most events are these, and they concern no node.
 _OF_WAITING_JOBS = frozenset((ev.Submitted, ev.Queued, ev.Recounted, ev.Dequeued, ev.TaskSplit))
+
+
+ALL = True
 
 
 class Publisher:
@@ -33,35 +38,54 @@ class Publisher:
         return codec.encode(NodesStanding(state.seq, cluster.config, cluster.node_status, attempts))
 
     def publish(self, batch: Batch, commit: Commit, state: State, history: History) -> None:
-        post = self._world.post
-        events = [
-            e for entry in batch.entries for e in entry.events if type(e) not in _OF_WAITING_JOBS
-        ]
-        started = [event for event in events if type(event) is ev.Started]
-        finished = tuple([record for _, record in batch.departed if isinstance(record, Job)])
+        finished = [record for _, record in batch.departed if isinstance(record, Job)]
         for actor in self._subscribers:
             if actor != NODE_MANAGER:
-                post.tell(actor, Committed(commit.last_seq, commit.payload))
-            elif events:
-                touched = dict.fromkeys(getattr(event, "job_id", 0) for event in events)
-                attempts = _attempts(state, history, touched, [event.job_id for event in started])
-                post.tell(
-                    actor, NodesCommitted(commit.last_seq, commit.payload, attempts, finished)
-                )
-        self._count(batch, started, finished)
-        for event in started:
-            if (job := state.jobs.get(event.job_id)) and job.eligible_at is not None:
-                self._world.observe("wait", commit.time - job.eligible_at)
+                self._world.post.tell(actor, Committed(commit.last_seq, commit.payload))
+            elif message := _for_nodes(batch, finished, state, history):
+                self._world.post.tell(actor, message)
+        self._count(batch, finished, state)
 
-    def _count(self, batch: Batch, started: list[ev.Started], finished: tuple[Job, ...]) -> None:
-        count = self._world.count
-        count(
-            "jobs_submitted", sum(type(e) is ev.Submitted for x in batch.entries for e in x.events)
-        )
-        count("jobs_started", len(started))
-        count("jobs_backfilled", sum(event.proposer == "Backfill" for event in started))
+    def _count(self, batch: Batch, finished: list[Job], state: State) -> None:
+        world = self._world
+        for entry in batch.entries:
+            world.count("jobs_submitted", sum(type(e) is ev.Submitted for e in entry.events))
+            for event in [event for event in entry.events if type(event) is ev.Started]:
+                world.count("jobs_started")
+                world.count("jobs_backfilled", event.proposer == BACKFILL)
+                if (job := state.jobs.get(event.job_id)) and job.eligible_at is not None:
+                    world.observe("wait", entry.time - job.eligible_at)
         for job in finished:
-            count(_COUNTERS.get(job.state, "jobs_failed"))
+            world.count(_COUNTERS.get(job.state, "jobs_failed"))
+
+
+def _for_nodes(
+    batch: Batch, finished: list[Job], state: State, history: History
+) -> NodesCommitted | None:
+    events = [e for x in batch.entries for e in x.events if type(e) not in _OF_WAITING_JOBS]
+    if not events:
+        return None
+    touched = dict.fromkeys(getattr(event, "job_id", 0) for event in events)
+    started = [event.job_id for event in events if type(event) is ev.Started]
+    # For most jobs, the ids and records say all that the node manager needs of a start or an end.
+    notable = {job.id: None for job in finished if _is_notable(job)}
+    others = [
+        event
+        for event in events
+        if type(event) is not ev.Started
+        and (type(event) is not ev.Ended or event.job_id in notable)
+    ]
+    return NodesCommitted(
+        state.seq,
+        encode_entries([Entry(0, state.time, SYSTEM_UID, b"", None, tuple(others))]),
+        _attempts(state, history, touched, started),
+        tuple([job for job in finished if job.id in notable]),
+        tuple([(job.id, job.attempt) for job in finished]),
+    )
+
+
+def _is_notable(job: Job) -> bool:
+    return bool(job.spec.options.mail_types or job.steps_started or not job.spec.script or ALL)
 
 
 _COUNTERS = {
