@@ -10,7 +10,7 @@ from . import connection, job_values, scripts
 from .job_options import JOB_OPTIONS
 from .options import Ignored, Option, Parser, Unsupported
 from .running import Failure, warn
-from .submission import Submission, exported_environment, merge
+from .submission import Submission, exported_environment, fit_nodes_to_tasks, merge
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -112,6 +112,7 @@ class JobReader:
             script, directives = self._script(operands[0] if operands else "", given)
             values = merge(directives, given)
             command = [os.path.abspath(operands[0]), *operands[1:]] if operands else []
+        fit_nodes_to_tasks("sbatch", values)
         export = (values.get("export", "ALL"), values.get("export_file", ""))
         if export not in self._environments:
             self._environments[export] = exported_environment(*export)

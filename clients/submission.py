@@ -8,7 +8,7 @@ from protocol.values import format_instant
 
 from . import connection
 from .job_values import read_file
-from .running import Failure
+from .running import Failure, warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,6 +36,15 @@ def merge(*layers: Values) -> Values:
             merged = {key: value for key, value in merged.items() if key not in _MEMORY_KEYS}
         merged |= layer
     return merged
+
+
+def fit_nodes_to_tasks(command: str, values: Values) -> None:
+    """Ask for no more nodes than there are tasks to put on them."""
+    tasks, (nodes, _) = values.get("tasks"), values.get("nodes", (0, 0))
+    if tasks and tasks < nodes:
+        problem = f"can't run {tasks} processes on {nodes} nodes"
+        warn(f"{command}: Warning: {problem}, setting nnodes to {tasks}")
+        values["nodes"] = tasks, tasks
 
 
 class Submission:

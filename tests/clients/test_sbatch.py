@@ -52,6 +52,12 @@ def test_bytes_that_are_not_text_reach_the_job(shared_cluster):
     assert "not UTF-8" in shared_cluster.refused(["sbatch", "-J", odd, name])
 
 
+def test_no_more_nodes_than_tasks(shared_cluster):
+    done = shared_cluster.attempt("sbatch --parsable -H -N3 -n2 --wrap true")
+    assert "setting nnodes to 2" in done.stderr
+    assert shared_cluster.job(int(done.stdout))["NumNodes"] == "2-2"
+
+
 def test_gpu_options(shared_cluster):
     job = shared_cluster.job(shared_cluster.submit("-H -G a100:2 --ntasks-per-gpu=3"))
     assert (job["TresPerJob"], job["NumTasks"]) == ("gres:gpu:a100:2", "6")

@@ -40,7 +40,7 @@ ran() {
 }
 
 # The fields of `scontrol show job` that have no equal on the other side.
-common() { sed -E 's/ LastSchedEval=\S+//; s/(Scheduler|Priority|AllocNode:Sid)=\S+/\1=X/'; }
+common() { sed -E 's/ LastSchedEval=\S+//; s/(Scheduler|Priority|AllocNode:Sid)=\S+/\1=X/g'; }
 
 printf '#!/bin/sh\nsleep 600\n' > sleep.sh
 printf '#!/bin/sh\necho "$# $1|$2"\n' > arguments.sh
