@@ -60,7 +60,9 @@ def _efficiency(job: Values, steps: list[Values]) -> list[str]:
         f"CPU Efficiency: {_percent(cpu_s, core_s)} of {format_duration(core_s)} core-walltime",
         f"Job Wall-clock time: {format_duration(job['elapsed_s'])}",
         f"Memory Utilized: {_size(used_kb)}{' (estimated maximum)' if is_estimate else ''}",
-        f"Memory Efficiency: {_percent(used_kb, asked_kb)} of {_size(asked_kb)}",
+        f"Memory Efficiency: {_percent(used_kb, asked_kb)} of {_size(asked_kb)}"
+        if asked_kb
+        else "Memory Efficiency: not known, since the job asked for no memory",
     ]
 
 

@@ -164,10 +164,20 @@ def _same(raw: Any) -> Any:
     return raw
 
 
+# Rows that differ, say in a time limit, still have most of these in common.
+_RECURRING = (str, bytes, tuple[str, ...])
+_first_equal = functools.lru_cache(_SHARED_VALUES_KEPT)(_same)
+
+
 def _fields_builder(cls: Any, first: int) -> Builder:
     """Written out as source, as attrs does for `__init__`. A loop over fields is twice as slow."""
     hints = list(_field_hints(cls).values())
     builders = [builder(hint) for hint in hints]
+    if cls in _shared:
+        builders = [
+            _first_equal if hint in _RECURRING else b
+            for hint, b in zip(hints, builders, strict=True)
+        ]
     names = [f"v{at}" for at in range(len(hints))]
     values = ", ".join(
         name

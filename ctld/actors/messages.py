@@ -125,7 +125,7 @@ class NodesCommitted:
     payload: bytes
     attempts: Attempts
     finished: tuple[Job, ...]  # Those of `ended` that have mail to send, steps, or no script.
-    ended: tuple[tuple[int, int], ...] = ()  # Each job and attempt that it ended.
+    ended: tuple[tuple[int, int], ...]  # Each job and attempt that it ended.
 
 
 @record

@@ -28,7 +28,7 @@ Pairs = tuple[tuple[str, str], ...]
 Destinations = tuple[tuple[Any, ...], list[tuple[Route, Route]]]
 
 _WHITHER = Terms._fields.index("limit_s")  # The fields before it say whose job it is, and where.
-_DESTINATIONS_KEPT = 4096
+_DESTINATIONS_KEPT = 65_536
 
 _SLURM_WORDS = {
     "account": "Invalid account or account/partition combination specified",

@@ -15,7 +15,7 @@ from ctld.model.limits import Bounds, Gauge, Scope, bounds_of, counts_of, licens
 from ctld.model.nodes import NodeStatus
 from ctld.model.queue import Queue
 from ctld.model.reservations import Reservation
-from ctld.model.tally import Routes, Tally
+from ctld.model.tally import Routes
 from ctld.model.usage import CHARGED, Meter
 
 
@@ -33,7 +33,6 @@ class Cluster:
 
         # What follows is derived, so snapshots leave it out.
         self._revisions = 0
-        self._tallies: list[Tally] = []
         self.lay_out()
 
     def lay_out(self) -> None:
@@ -52,13 +51,6 @@ class Cluster:
         self._memos: dict[str, dict[Any, Any]] = {}
         self._bounds: dict[Route, Bounds] = {}
         self._scopes: dict[Routes, frozenset[Scope]] = {}
-        for tally in self._tallies:
-            tally.rescope()
-
-    def new_tally(self) -> Tally:
-        """A tally that follows the limits as they change."""
-        self._tallies.append(Tally(self.scopes))
-        return self._tallies[-1]
 
     # The next two are kept up only once they have been asked for, which spares a replay and the
     # priority actor the work.

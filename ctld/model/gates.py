@@ -10,7 +10,7 @@ from ctld.model.cluster import Cluster
 from ctld.model.index import Index, discard
 from ctld.model.limits import LIMITS, Measure
 from ctld.model.queue import JOINED, NOT_ACCRUING, Ask, Lane
-from ctld.model.tally import Routes
+from ctld.model.tally import Routes, Tally
 
 
 class Line(NamedTuple):
@@ -35,7 +35,7 @@ class Gates:
         self.places: dict[int, Place] = {}
         self.lines: dict[str, Index[Line]] = {}
         self.stalled: Index[Routes] = {}
-        self.accruing = cluster.new_tally()
+        self.accruing = Tally(cluster)
 
     @property
     def over_limit_last(self) -> bool:

@@ -4,7 +4,6 @@ Rows are only appended or marked gone, until a compaction begins a new epoch. Ev
 both at the same events, so a row's number means the same in each of them.
 """
 
-import itertools
 import struct
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctld.model.jobs import Route, Shape
+from ctld.model.sparse import SparseColumn
 from protocol.codec import shared
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ ROW = np.dtype(
         ("count", "i4"),
         ("accrues_at", "u4"),
         ("ticket", "i8"),
-        ("standing", "u1"),
+        ("standing", "u1"),  # `remove` counts on this being last.
     ]
 )
 _PACKED_ROW = struct.Struct("=IiiiiIqB")  # Several times quicker than numpy for writing one row.
@@ -95,13 +95,12 @@ class Queue:
         firsts = np.flatnonzero(np.diff(jobs, prepend=0))
         spans = live[firsts] << 8 | np.diff(firsts, append=len(live))
         # A job's first row and its number of rows, in one integer to save memory.
-        self._spans: dict[int, int] = dict(zip(jobs[firsts].tolist(), spans.tolist(), strict=True))
+        self._spans = SparseColumn(jobs[firsts].astype(np.int64), spans)
 
     def _reserve(self, rows: Rows) -> None:
         self._rows = np.zeros(max(1024, 2 * len(rows)), ROW)
         self._rows[: len(rows)] = rows
         self._bytes = self._rows.view(np.uint8).data
-        self._standing = self._rows["standing"]
         self._count = self._rows["count"]
 
     @property
@@ -109,18 +108,19 @@ class Queue:
         return self._rows[: self.size]
 
     def __contains__(self, job_id: int) -> bool:
-        return job_id in self._spans
+        return self._spans[job_id] != 0
 
-    def job_ids(self) -> Iterable[int]:
-        return self._spans
+    def job_ids(self) -> list[int]:
+        """In the order of their rows."""
+        return self.jobs_in(np.True_)
 
     def rows_of(self, job_id: int) -> range:
-        span = self._spans.get(job_id, 0)
+        span = self._spans[job_id]
         return range(span >> 8, (span >> 8) + (span & 255))
 
-    def spans_of(self, job_ids: Iterable[int]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    def spans_of(self, job_ids: list[int]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each job's first row and its number of rows, which is 0 if it is not queued."""
-        spans = np.fromiter(map(self._spans.get, job_ids, itertools.repeat(0)), np.int64)
+        spans = self._spans.take(job_ids)
         return spans >> 8, spans & 255
 
     def lanes(self, job_id: int) -> tuple[Lane, ...]:
@@ -138,7 +138,7 @@ class Queue:
         """How many more times the job may start: for an array, the tasks that may."""
         return int(self._count[self._spans[job_id] >> 8])
 
-    def jobs_in(self, rows: NDArray[np.bool_]) -> list[int]:
+    def jobs_in(self, rows: NDArray[np.bool_] | np.bool_) -> list[int]:
         """The jobs that have one of the marked rows."""
         marked = rows & (self.rows["standing"] != GONE)
         return list(dict.fromkeys(self.rows["job"][marked].tolist()))
@@ -178,14 +178,14 @@ class Queue:
             self._count[row] = count
 
     def remove(self, job_id: int) -> None:
-        if job_id not in self._spans:
+        if not (rows := self.rows_of(job_id)):
             return
-        for row in self.rows_of(job_id):
-            self._standing[row] = GONE
-            self.live_rows -= 1
-        del self._spans[job_id]
+        for row in rows:
+            self._bytes[(row + 1) * ROW.itemsize - 1] = GONE
+        self.live_rows -= len(rows)
+        self._spans[job_id] = 0
         self.revisions += 1
-        if self.size - self.live_rows > self.live_rows + _GONE_ROWS_TOLERATED:
+        if self.size - self.live_rows > self.live_rows // 2 + _GONE_ROWS_TOLERATED:
             self._compact()
 
     def _compact(self) -> None:

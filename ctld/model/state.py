@@ -9,7 +9,7 @@ from ctld.model.cluster import Cluster
 from ctld.model.gates import Gates
 from ctld.model.index import Index, discard
 from ctld.model.jobs import Array, Job, JobState, Route, Step
-from ctld.model.tally import Routes
+from ctld.model.tally import Routes, Tally
 from ctld.model.waits import Waits
 
 REPLIES_KEPT = 200_000
@@ -42,7 +42,7 @@ class State:
         self.pending_tasks: Index[int] = {}  # Those that have been split off, by array.
         self.array_running: dict[int, int] = {}
         self.alarms: SortedList[tuple[float, int]] = SortedList()  # Begin times and deadlines.
-        self.submitted = self.cluster.new_tally()
+        self.submitted = Tally(self.cluster)
         self.gates = Gates(self.cluster)
 
     @property

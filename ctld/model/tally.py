@@ -1,9 +1,12 @@
 """Counts of jobs, for the scopes on which a limit is set."""
 
-from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 from ctld.model.jobs import Route
 from ctld.model.limits import Scope
+
+if TYPE_CHECKING:
+    from ctld.model.cluster import Cluster
 
 Routes = tuple[Route, ...]
 
@@ -11,28 +14,26 @@ Routes = tuple[Route, ...]
 class Tally:
     """Jobs are also counted by their routes, so a new limit needs no walk over them."""
 
-    def __init__(self, scopes_of: Callable[[Routes], Iterable[Scope]]) -> None:
-        self._scopes_of = scopes_of
+    def __init__(self, cluster: "Cluster") -> None:
+        self._cluster = cluster
         self._by_routes: dict[Routes, int] = {}
-        self._by_scope: dict[Scope, int] | None = None
+        self._by_scope: dict[Scope, int] = {}
+        self._scoped_under = -1
 
     def add(self, routes: Routes, jobs: int) -> None:
         """They count once in each scope, however many of their routes it holds."""
         if total := self._by_routes.pop(routes, 0) + jobs:
             self._by_routes[routes] = total
-        if self._by_scope is not None:
-            self._add_to_scopes(self._by_scope, routes, jobs)
+        if self._scoped_under == self._cluster.rules_version:
+            self._add_to_scopes(routes, jobs)
 
     def total(self, scope: Scope) -> int:
-        if self._by_scope is None:
-            self._by_scope = {}
+        if self._scoped_under != self._cluster.rules_version:
+            self._scoped_under, self._by_scope = self._cluster.rules_version, {}
             for routes, jobs in self._by_routes.items():
-                self._add_to_scopes(self._by_scope, routes, jobs)
+                self._add_to_scopes(routes, jobs)
         return self._by_scope.get(scope, 0)
 
-    def rescope(self) -> None:
-        self._by_scope = None
-
-    def _add_to_scopes(self, totals: dict[Scope, int], routes: Routes, jobs: int) -> None:
-        for scope in self._scopes_of(routes):
-            totals[scope] = totals.get(scope, 0) + jobs
+    def _add_to_scopes(self, routes: Routes, jobs: int) -> None:
+        for scope in self._cluster.scopes(routes):
+            self._by_scope[scope] = self._by_scope.get(scope, 0) + jobs

@@ -45,7 +45,6 @@ class BackfillPass:
         self.plans: list[Plan] = []
         self.unkept: Mask = cluster.up.copy()
         self._sieve = Sieve(catalog)
-        self._sieve.wanted = self._may_get_plans
         self._started: dict[int, int] = {}
         self._planned: dict[int, list[Plan]] = {}
         self._depth_left = dict.fromkeys(cluster.layout.partitions, cluster.config.reserve_depth)
@@ -55,7 +54,7 @@ class BackfillPass:
     def run(self, order: Ints, forecasting: bool = False) -> Sliced[None]:
         """It stops once nothing more can start now, unless every plan is wanted."""
         yield from self.catalog.catch_up()
-        for candidate in self._sieve.walk(order):
+        for candidate in self._sieve.walk(order, self._may_get_plans):
             if candidate is None:
                 yield
                 continue

@@ -19,6 +19,9 @@ _VISITS_IN_A_SLICE = 32
 _ROWS_PER_VISIT = 256
 
 
+Wanted = Callable[[Rows], Mask]
+
+
 class Candidate(NamedTuple):
     row: int
     job_id: int
@@ -49,8 +52,6 @@ class Sieve:
         self._room: dict[str, Ints] = {}  # What the limits leave to each route.
         self._longest_s: Ints | None = None
         self._changed = False
-        # Rows to visit though they are too long, such as those that may yet get a planned start.
-        self.wanted: Callable[[Rows], Mask] | None = None
 
     def close(self, reach: Reach) -> None:
         if self._closed_reaches is None:
@@ -74,11 +75,11 @@ class Sieve:
         self._longest_s[demands] = np.minimum(self._longest_s[demands], longest_s)
         self._changed = True
 
-    def walk(self, order: Ints) -> Iterator[Candidate | None]:
-        """None marks a good moment to pause."""
+    def walk(self, order: Ints, wanted: Wanted | None = None) -> Iterator[Candidate | None]:
+        """None marks a good moment to pause. Rows that are `wanted` may be too long."""
         start, size, visits = 0, _FIRST_CHUNK, 0
         while start < len(order):
-            chunk = self._filter(order[start : start + size])
+            chunk = self._filter(order[start : start + size], wanted)
             start, size = start + size, min(size * 8, _LARGEST_CHUNK)
             at = 0
             while at < len(chunk):
@@ -87,11 +88,11 @@ class Sieve:
                 if visits % _VISITS_IN_A_SLICE == 0:
                     yield None
                 if self._changed and at * _ROWS_PER_VISIT >= len(chunk) > at:
-                    chunk, at = self._filter(chunk[at:]), 0
+                    chunk, at = self._filter(chunk[at:], wanted), 0
             if size == _LARGEST_CHUNK:
                 yield None
 
-    def _filter(self, numbers: Ints) -> Ints:
+    def _filter(self, numbers: Ints, wanted: Wanted | None) -> Ints:
         self._changed = False
         catalog = self._catalog
         rows = catalog.queue.rows.take(numbers)
@@ -108,7 +109,7 @@ class Sieve:
                 keep &= room[rows["route"]] >= (1 if name == JOBS else catalog.least(name)[demands])
         if self._longest_s is not None:
             short = _shortest_s(catalog, rows) <= self._longest_s[demands]
-            keep &= short | self.wanted(rows) if self.wanted else short
+            keep &= short | wanted(rows) if wanted else short
         kept: Ints = numbers[keep]
         return kept
 

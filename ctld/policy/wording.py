@@ -92,6 +92,8 @@ def _describe_cap(cap: Cap, used: float, wanted: float) -> str:
         whose = f"account {scope.account}"
     state = {Measure.SUBMITTED: "waiting or running", Measure.USED_MINUTES: "used"}
     use = f"{state.get(measure, 'in use')}: {size(used)}"
+    if cap.tres == "node" and used:
+        use += " (a node counts once for each job on it)"
     return (
         f"{setter} allows {whose} {size(cap.value)} ({name}); {use}; this job adds {size(wanted)}"
     )

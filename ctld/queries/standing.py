@@ -51,6 +51,10 @@ def _best_first(standing: Standing) -> tuple[bool, float, int]:
     return standing.outside, -standing.level, standing.ticket
 
 
+def _is_open(standing: Standing) -> bool:
+    return standing.reason in ("None", "Resources", "Priority")
+
+
 class Standings:
     """It works nothing out until it is asked. Set `now` before each query."""
 
@@ -72,7 +76,9 @@ class Standings:
         return self._held_back([job])[job.id]
 
     def best(self, job: Job) -> Standing:
-        return self.candidates(job)[0]
+        """The one that it is most likely to start by: the first that nothing but nodes holds up."""
+        candidates = self.candidates(job)
+        return next(filter(_is_open, candidates), candidates[0])
 
     def best_of(self, pending: Sequence[Job]) -> list[Standing]:
         self._refresh()
@@ -89,6 +95,13 @@ class Standings:
             other = first + np.minimum(offset, counts - 1)
             best = np.where(merit(other) > merit(best), other, best)
         standings = self._of_rows(best)
+        for at, job_at in zip(
+            np.flatnonzero(counts > 1).tolist(),
+            np.flatnonzero(queued)[counts > 1].tolist(),
+            strict=True,
+        ):
+            if not _is_open(standings[at]):
+                standings[at] = self.best(pending[job_at])
         if queued.all():
             return standings
         held_back = self._held_back([job for job in pending if job.id not in queue])

@@ -199,3 +199,15 @@ def test_stuck_jobs_are_passed_over_in_bulk(stuck, monkeypatch):
     monkeypatch.setattr(sieve, "candidate_at", lambda *args: visits.append(1) or look_up(*args))
     assert [start.job_id for _, start in site.main_pass().starts] == [behind]
     assert len(visits) < 5
+
+
+def test_the_reason_shown_is_that_of_the_candidate_that_is_next_in_line():
+    site = with_users(FOUR + "PriorityWeightQOS=100", "add qos high Priority=9 GrpJobs=1")
+    site.sacctmgr("modify user al set QOS=normal,high")
+    _, second = (
+        site.add(terms={"qos": ["high", "normal"]}, min_nodes=4, exclusive=True) for _ in "ab"
+    )
+    site.schedule()
+    job, standings = site.state.jobs[second], site.standings()
+    assert [each.reason for each in standings.candidates(job)] == ["QOSGrpJobsLimit", "Resources"]
+    assert [each.route.qos for each in standings.best_of([job])] == ["normal"]

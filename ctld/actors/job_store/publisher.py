@@ -20,9 +20,6 @@ from protocol import codec
 _OF_WAITING_JOBS = frozenset((ev.Submitted, ev.Queued, ev.Recounted, ev.Dequeued, ev.TaskSplit))
 
 
-ALL = True
-
-
 class Publisher:
     def __init__(self, world: World) -> None:
         self._world = world
@@ -85,7 +82,7 @@ def _for_nodes(
 
 
 def _is_notable(job: Job) -> bool:
-    return bool(job.spec.options.mail_types or job.steps_started or not job.spec.script or ALL)
+    return bool(job.spec.options.mail_types or job.steps_started or not job.spec.script)
 
 
 _COUNTERS = {
