@@ -3,6 +3,11 @@
 AGENT_PID_FILE = "agent.pid"
 LAUNCHER_PID_FILE = "launcher.pid"
 LAUNCHER_SOCKET = "launcher.sock"
+EPOCH = "epoch"
+
+# In the state folder of a host that has joined a cluster. Its spool is `LOCAL_SPOOL` too.
+IDENTITY = "identity.pem"
+CONTROLLERS = "controllers"
 
 # For the agent that a controller starts: its spool in the state folder, and what it dials there.
 LOCAL_SPOOL = "spool"

@@ -5,6 +5,7 @@ the transport does, each side sees a prefix of what the other sent, and then `Li
 """
 
 import functools
+import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
@@ -22,6 +23,17 @@ _BATCH_BYTES = 1 << 20
 
 class LinkDown(Exception):
     pass
+
+
+def cause_of(error: BaseException) -> str:
+    """In words. Trio wraps what TLS and the kernel say in errors that have none."""
+    while error.__cause__:
+        error = error.__cause__
+    if isinstance(error, BaseExceptionGroup):
+        return cause_of(error.exceptions[0])
+    if isinstance(error, ssl.SSLEOFError):
+        return "the other side closed the connection"
+    return getattr(error, "verify_message", None) or getattr(error, "strerror", None) or str(error)
 
 
 class Link:
@@ -57,7 +69,7 @@ class Link:
                     return batch
                 await self._read()
             except (trio.BrokenResourceError, trio.ClosedResourceError) as error:
-                self.close(f"the connection broke: {error}")
+                self.close(f"the connection broke: {cause_of(error)}")
             except (ValueError, TypeError, KeyError) as error:
                 self.close(f"a malformed message arrived: {error}")
         raise LinkDown(self._failure)

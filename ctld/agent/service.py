@@ -56,6 +56,8 @@ class Settings:
     longest_retry_s: float = 5.0
     leaves: Callable[[Agent], bool] = lambda agent: False
     """Asked whenever no controller can be dialled: should the agent end?"""
+    link_changed: Callable[[str], None] = lambda trouble: None
+    """Told why there is no link, or an empty text once a controller has welcomed the agent."""
     extensions: Sequence[tuple[str, Callable[[Agent], Extension]]] = (
         (health.TASK_KIND, health.HealthChecks),
         (steps.TASK_KIND, steps.Steps),
@@ -133,6 +135,7 @@ class _Service:
                 trouble = await self._converse(stream)
                 if self._link:
                     self._link, retry_s, last_trouble = None, _FIRST_RETRY_S, ""
+            settings.link_changed(trouble)
             if trouble != last_trouble:
                 log.info("no link to the controller", cause=trouble)
             last_trouble, retry_s = trouble, min(2 * retry_s, settings.longest_retry_s)
@@ -157,7 +160,8 @@ class _Service:
             elif isinstance(order, messages.Welcome) and order.epoch >= self._settings.fence.epoch:
                 self._accept(controller, order)
             else:
-                return controller.close("the controller has been succeeded by a newer leader")
+                newest = self._settings.fence.epoch
+                return controller.close(f"the controller has been succeeded by epoch {newest}")
         return None
 
     def _accept(self, controller: link.Link, welcome: messages.Welcome) -> None:
@@ -165,4 +169,5 @@ class _Service:
             self._settings.fence.raise_to(welcome.epoch)
         controller.beat_every(welcome.heartbeat_s)
         self._link = controller
+        self._settings.link_changed("")
         self.agent.welcomed()

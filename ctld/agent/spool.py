@@ -12,7 +12,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import attrs
-import attrs
 import structlog
 import trio
 
@@ -55,7 +54,7 @@ def sign(lock_descriptor: int) -> None:
 
 class StoredFence(service.Fence):
     def __init__(self, spool: Path) -> None:
-        self._path = spool / "epoch"
+        self._path = spool / files.EPOCH
         super().__init__(int(self._path.read_text()) if self._path.exists() else 0)
 
     def raise_to(self, epoch: int) -> None:
@@ -132,14 +131,18 @@ def _has_room(spool: Path) -> bool:
     return has_inodes and space.f_bavail * space.f_frsize >= _ENOUGH_ROOM_BYTES
 
 
+def allow_many_files() -> None:
+    """Each task and each client takes a few. Jobs inherit the limit, as they do slurmd's."""
+    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, _OPEN_FILES), hard_limit))
+
+
 async def serve(spool: Path, settings: service.Settings, daemons: Sequence[int] = ()) -> None:
     """Be the agent of a real node, whose `lock` the caller holds.
 
     `daemons` are the pids of any other processes of ctld's that share this one's cgroup.
     """
-    # Steps need a few descriptors for each task. Jobs inherit the limit, as they do slurmd's.
-    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, _OPEN_FILES), hard_limit))
+    allow_many_files()
     host = attrs.evolve(settings.host, spool_has_room=lambda: _has_room(spool))
     settings = attrs.evolve(settings, host=host)
     settings = attrs.evolve(settings, host=attrs.evolve(settings.host, spool=spool))

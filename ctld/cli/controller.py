@@ -11,7 +11,8 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from clients.running import Failure, warn
-from ctld.cli import daemon
+from ctld.agent import files
+from ctld.cli import daemon, systemd
 from ctld.cli.common import StateDir, fail, reporting_failures, state_folder
 from protocol import hostlist, paths
 
@@ -66,7 +67,11 @@ def start(
     with reporting_failures():
         run = _prepare(folder, config, local_nodes, emulate_nodes, json_diagnostics)
         daemon.run_in_background(run, folder / DIAGNOSTICS_NAME)
-    print(f"ctld is ready. Its state is in {folder}")
+    announce("ctld", folder)
+
+
+def announce(what: str, folder: Path) -> None:
+    print(f"{what} is ready. Its state is in {folder}")
     socket = str(folder / paths.SOCKET_NAME)
     if paths.find_socket() != socket:
         print(f"To use it: export {paths.SOCKET_VARIABLE}={shlex.quote(socket)}")
@@ -80,10 +85,10 @@ def serve(
     json_diagnostics: JsonDiagnostics = False,
 ) -> None:
     """Run the controller in the foreground, with diagnostics on stderr."""
+    folder = state_folder(state_dir)
     with reporting_failures():
-        _prepare(state_folder(state_dir), config, local_nodes, emulate_nodes, json_diagnostics)(
-            lambda: None
-        )
+        run = _prepare(folder, config, local_nodes, emulate_nodes, json_diagnostics)
+        run(systemd.tell_ready)
 
 
 def stop(
@@ -92,7 +97,7 @@ def stop(
         bool, typer.Option("--kill-jobs", help="Also kill the jobs that run on this machine.")
     ] = False,
 ) -> None:
-    """Stop the controller. Jobs run on, and an agent that it started leaves once idle."""
+    """Stop the controller or the agent. Jobs run on, and a controller's agent leaves once idle."""
     from ctld.agent import shutdown
 
     folder = state_folder(state_dir)
@@ -110,6 +115,8 @@ def _prepare(
     """Checks all that can be checked before anything is written."""
     if local_nodes and emulate_nodes:
         raise Failure("--local-nodes and --emulate-nodes exclude each other")
+    if (folder / files.IDENTITY).exists():
+        raise Failure(f"{folder} is the state folder of 'ctld agent': give another --state-dir")
     nodes = "local" if local_nodes else "emulated" if emulate_nodes else ""
     if config:
         choices = Choices(str(config.absolute()), nodes)
@@ -118,9 +125,13 @@ def _prepare(
         choices = last._replace(nodes=nodes or last.nodes)
     node_names = _check_config(choices)
     nodes = choices.nodes or ("machine" if _runs_jobs_here(folder, node_names) else "remote")
-    # Others must reach root's socket. Anyone else's cluster is their own.
-    folder.mkdir(0o755 if os.geteuid() == 0 else 0o700, parents=True, exist_ok=True)
+    make_state_folder(folder)
     return functools.partial(_run, folder, choices, nodes, as_json)
+
+
+def make_state_folder(folder: Path) -> None:
+    """Others must reach root's socket. Anyone else's cluster is their own."""
+    folder.mkdir(0o755 if os.geteuid() == 0 else 0o700, parents=True, exist_ok=True)
 
 
 def _last_choices(folder: Path) -> Choices:

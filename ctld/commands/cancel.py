@@ -113,7 +113,7 @@ class _Sweep:
                 if may(state, caller, Action.CANCEL, job):
                     yield from self._strike(job)
                 elif self._command.filter.users:  # Otherwise only the caller's own were meant.
-                    self._errors.note(job_label(job), denial(Action.CANCEL))
+                    self._errors.note(job_label(job), denial(Action.CANCEL, self._context.caller))
             if room <= 0:
                 self._before = family
                 return

@@ -35,6 +35,7 @@ class Action(enum.Enum):
     MANAGE_QOS = "change a QOS"
     MANAGE_NODES = "change a node's state"
     MANAGE_PARTITIONS = "change partitions"
+    MANAGE_HOSTS = "admit or revoke a host"
     GRANT_ADMIN = "grant an AdminLevel"
     RECONFIGURE = "reconfigure the cluster"
     KILL_ACTOR = "kill an actor"
@@ -64,6 +65,7 @@ ALLOWED: dict[Action, tuple[Role, ...]] = {
     Action.MANAGE_QOS: _ADMINISTRATORS,
     Action.MANAGE_NODES: _ADMINISTRATORS,
     Action.MANAGE_PARTITIONS: _ADMINISTRATORS,
+    Action.MANAGE_HOSTS: _ADMINISTRATORS,
     Action.GRANT_ADMIN: _ADMINISTRATORS,
     Action.RECONFIGURE: _ADMINISTRATORS,
     Action.KILL_ACTOR: _ADMINISTRATORS,
@@ -81,13 +83,14 @@ def require(
     state: State, caller: Caller, action: Action, job: Job | None = None, account: str = ""
 ) -> None:
     if not may(state, caller, action, job, account):
-        raise denial(action)
+        raise denial(action, caller)
 
 
-def denial(action: Action) -> Refusal:
+def denial(action: Action, caller: Caller) -> Refusal:
     *others, last = (role.value for role in ALLOWED[action])
     who = f"{', '.join(others)} or {last}" if others else last
-    return Refusal(f"{DENIED}: only {who} may {action.value}", "denied")
+    where = "" if caller.privileged else f" ({caller.host} did not join with --admin)"
+    return Refusal(f"{DENIED}: only {who} may {action.value}{where}", "denied")
 
 
 def _has_role(state: State, caller: Caller, role: Role, job: Job | None, account: str) -> bool:
@@ -95,6 +98,8 @@ def _has_role(state: State, caller: Caller, role: Role, job: Job | None, account
         return True
     if role is Role.OWNER:
         return job is not None and job.spec.origin.uid == caller.uid
+    if not caller.privileged:
+        return False
     if role is Role.ADMINISTRATOR and caller.owns_cluster:
         return True
     accounts = state.cluster.accounts

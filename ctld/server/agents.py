@@ -11,8 +11,7 @@ import structlog
 import trio
 
 from ctld.actors.node_manager import Arrival
-from ctld.agent import files, spool
-from protocol import paths
+from ctld.agent import files, sockets, spool
 
 log = structlog.get_logger()
 
@@ -35,23 +34,13 @@ async def keep_local_agent(
     folder = Path(await trio.Path(state_dir / name).absolute())
     host = socket.gethostname()
     nodes = frozenset((host, host.partition(".")[0], "localhost")) if mode is Mode.HOST else None
-    async with await _listen(folder) as listener, trio.open_nursery() as nursery:
+    spool.create(folder)
+    listener = await sockets.listen(folder / files.CONTROLLER_SOCKET, private=True)
+    async with listener, trio.open_nursery() as nursery:
         nursery.start_soon(_keep_running, folder)
         while True:
             stream = await listener.accept()
             await arrive.send(Arrival(stream, nodes, mode is Mode.HOST, ready.set))
-
-
-async def _listen(folder: Path) -> trio.SocketListener:
-    """Only this user can connect: the socket is made private before it listens."""
-    spool.create(folder)
-    path = folder / files.CONTROLLER_SOCKET
-    path.unlink(missing_ok=True)
-    listening = trio.socket.socket(socket.AF_UNIX)
-    await listening.bind(paths.socket_address(str(path)))
-    path.chmod(0o600)
-    listening.listen()
-    return trio.SocketListener(listening)
 
 
 async def _keep_running(folder: Path) -> None:

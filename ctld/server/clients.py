@@ -1,57 +1,60 @@
-"""The client socket. Who is calling comes from the kernel, never from a message."""
+"""The client socket. Who is calling comes from the kernel, here or on a host that vouches."""
 
 import functools
 import grp
 import os
 import pwd
 import socket
-import struct
 import time
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
+from typing import NamedTuple
 
 import structlog
 import trio
 
 from ctld.actors.world import World
-from ctld.commands.registry import Caller, Refusal
-from ctld.queries.asking import refused
+from ctld.agent import sockets
+from ctld.commands.permissions import DENIED
+from ctld.commands.registry import CLIENT_COMMANDS, Caller, Refusal
+from ctld.queries.asking import Envelope, refused
 from ctld.server.session import Handler, Session
-from protocol import framing, paths
+from protocol import framing
 
 log = structlog.get_logger()
 
 MAX_CONNECTIONS_PER_USER = 2048
 _NAMES_KEPT_S = 30
-_CREDENTIALS = struct.Struct("iII")
+_NOBODY = 65534
 
 
-async def listen(path: Path) -> trio.SocketListener:
-    """The caller must hold the state folder's lock, since a socket left there is replaced."""
-    await trio.Path(path).unlink(missing_ok=True)
-    listening = trio.socket.socket(socket.AF_UNIX)
-    await listening.bind(paths.socket_address(str(path)))
-    await trio.Path(path).chmod(0o666 if os.geteuid() == 0 else 0o600)
-    listening.listen(socket.SOMAXCONN)
-    return trio.SocketListener(listening)
+class Onlooker(NamedTuple):
+    """A caller who is not believed far enough to change anything, or to own anything."""
+
+    caller: Caller
+    why: str
 
 
 def peer_of(stream: trio.SocketStream) -> Caller:
-    credentials = stream.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    _, uid, gid = _CREDENTIALS.unpack(credentials)
+    return identify(*sockets.peer_ids(stream))[0]
+
+
+def identify(uid: int, gid: int) -> tuple[Caller, frozenset[int]]:
+    """As a caller on this host, and with the groups that this host's databases give the user."""
     return _identify(uid, gid, int(time.monotonic()) // _NAMES_KEPT_S)
 
 
 @functools.lru_cache(maxsize=4096)
-def _identify(uid: int, gid: int, period: int) -> Caller:
+def _identify(uid: int, gid: int, period: int) -> tuple[Caller, frozenset[int]]:
     try:
-        user = pwd.getpwuid(uid).pw_name
+        entry = pwd.getpwuid(uid)
+        user, own_gids = entry.pw_name, os.getgrouplist(entry.pw_name, entry.pw_gid)
     except KeyError:
-        user = str(uid)
-    groups = tuple(_group_name(each) for each in os.getgrouplist(user, gid))
+        user, own_gids = str(uid), []
+    groups = tuple(map(_group_name, dict.fromkeys((gid, *own_gids))))
     host = socket.gethostname().partition(".")[0]
-    return Caller(uid, gid, user, groups, host, owns_cluster=uid in (0, os.geteuid()))
+    caller = Caller(uid, gid, user, groups, host, owns_cluster=uid in (0, os.geteuid()))
+    return caller, frozenset(own_gids)
 
 
 def _group_name(gid: int) -> str:
@@ -72,13 +75,14 @@ class Door:
     async def serve_local(self, stream: trio.SocketStream) -> None:
         await self.serve(stream, peer_of(stream))
 
-    async def serve(self, stream: trio.abc.Stream, caller: Caller) -> None:
+    async def serve(self, stream: trio.abc.Stream, who: Caller | Onlooker) -> None:
+        caller = who.caller if isinstance(who, Onlooker) else who
         self._connections[caller.uid] += 1
         try:
             if refusal := self._refusal(caller):
                 await stream.send_all(framing.frame(refused(refusal)))
             else:
-                await Session(self._world, stream, caller, self._handlers).serve()
+                await self._session(stream, who).serve()
         except trio.BrokenResourceError:
             pass
         except Exception:  # One client's trouble must not reach the others.
@@ -86,9 +90,19 @@ class Door:
         finally:
             self._connections[caller.uid] -= 1
 
+    def _session(self, stream: trio.abc.Stream, who: Caller | Onlooker) -> Session:
+        if isinstance(who, Caller):
+            return Session(self._world, stream, who, self._handlers)
+
+        async def refuse(session: Session, envelope: Envelope) -> None:
+            raise Refusal(f"{DENIED}: {who.why}", "denied")
+
+        refusals = dict.fromkeys([*CLIENT_COMMANDS, *self._handlers], refuse)
+        return Session(self._world, stream, who.caller._replace(uid=_NOBODY), refusals)
+
     def _refusal(self, caller: Caller) -> Refusal | None:
         if os.geteuid() not in (0, caller.uid):
-            return Refusal("Access/permission denied: this is another user's own cluster", "denied")
+            return Refusal(f"{DENIED}: this is another user's own cluster", "denied")
         if self._connections[caller.uid] > MAX_CONNECTIONS_PER_USER:
             return Refusal(
                 f"one user may have {MAX_CONNECTIONS_PER_USER} connections at most", "busy"

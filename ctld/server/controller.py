@@ -1,6 +1,5 @@
 """The controller's task tree: the actors, the sockets and the local agent."""
 
-import signal
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,12 +13,16 @@ from ctld.actors.node_manager import Arrival
 from ctld.actors.replica import perform
 from ctld.actors.supervisor import Supervisor, first_cause
 from ctld.actors.world import World
+from ctld.agent import signals, sockets
 from ctld.commands.configure import Configure
+from ctld.commands.registry import Refusal
 from ctld.config.load import ConfigError, Loaded, load
 from ctld.log.interface import Log, LogError
 from ctld.server import agents, clients, process
 from ctld.server.leadership import lead
 from ctld.server.operations import operations
+from ctld.server.ports import Ports
+from ctld.server.session import Handler
 from protocol import paths
 
 log = structlog.get_logger()
@@ -46,7 +49,7 @@ class CannotStart(Exception):
 def serve(settings: Settings, ready: Callable[[], None]) -> None:
     """Returns on SIGTERM or SIGINT. `ready` is called once this machine's nodes take work."""
     process.set_up_diagnostics(settings.json_diagnostics)
-    if not process.claim(settings.state_dir):
+    if process.claim(settings.state_dir) is None:
         raise CannotStart(f"another controller is running in {settings.state_dir}")
     process.tune()
     try:
@@ -72,15 +75,23 @@ async def _run(
     world.count("started_at", world.now())
     arrive, arrivals = trio.open_memory_channel[Arrival](0)
     supervisor = Supervisor(world, event_log, arrivals)
-    door = clients.Door(world, operations(supervisor, settings.config_path))
     socket_path = settings.state_dir / paths.SOCKET_NAME
     # Clients that come during recovery wait in the socket's backlog.
-    async with await clients.listen(socket_path) as listener, trio.open_nursery() as nursery:
-        await nursery.start(_stop_on_signal, nursery.cancel_scope)
+    async with await sockets.listen(socket_path) as listener, trio.open_nursery() as nursery:
+        await nursery.start(signals.cancel_when_told_to_stop, nursery.cancel_scope)
+        handlers: dict[str, Handler] = {}
+        door = clients.Door(world, handlers)
+        ports = Ports(world, door, arrive, nursery)
+        handlers |= operations(supervisor, settings.config_path, ports.configure)
+        handlers |= ports.operations()
         nursery.start_soon(supervisor.run)
         nursery.start_soon(_watch, event_log)
         if refusal := (await perform(world, Configure(loaded.config))).refusal:
             raise CannotStart(f"the configuration cannot be put in force: {refusal}")
+        try:
+            await ports.configure(loaded.config)
+        except Refusal as error:
+            raise CannotStart(str(error)) from None
         nursery.start_soon(trio.serve_listeners, door.serve_local, [listener])
         if mode := _AGENT_MODES.get(settings.nodes):
             registered = trio.Event()
@@ -95,10 +106,3 @@ async def _run(
 
 async def _watch(event_log: Log) -> None:
     await trio.to_thread.run_sync(event_log.wait_until_lost, abandon_on_cancel=True)
-
-
-async def _stop_on_signal(scope: trio.CancelScope, task_status: trio.TaskStatus[None]) -> None:
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-        task_status.started()
-        await anext(signals)
-        scope.cancel()

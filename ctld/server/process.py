@@ -1,4 +1,4 @@
-"""Sets up the controller's process: its lock, diagnostics, limits and garbage collector."""
+"""Sets up a daemon's process: its lock, diagnostics, limits and garbage collector."""
 
 import fcntl
 import gc
@@ -12,17 +12,17 @@ import structlog
 PID_NAME = "ctld.pid"
 
 
-def claim(state_dir: Path) -> bool:
-    """Lock the pid file for the life of the process. False if another has it."""
+def claim(state_dir: Path) -> int | None:
+    """Lock the pid file until the descriptor is closed. None if another has it."""
     descriptor = os.open(state_dir / PID_NAME, os.O_RDWR | os.O_CREAT, 0o644)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         os.close(descriptor)
-        return False
+        return None
     os.ftruncate(descriptor, 0)
     os.write(descriptor, b"%d\n" % os.getpid())
-    return True
+    return descriptor
 
 
 def set_up_diagnostics(as_json: bool) -> None:

@@ -51,6 +51,7 @@ TRIALS = {
     Action.MANAGE_QOS: ("", "sacctmgr -i add qos {user}", ""),
     Action.MANAGE_NODES: ("", "scontrol update NodeName=n4 State=DRAIN Reason={user}", ""),
     Action.MANAGE_PARTITIONS: ("", "scontrol update PartitionName=main MaxTime=2-0", ""),
+    Action.MANAGE_HOSTS: ("", "ctld token n4", ""),
     Action.GRANT_ADMIN: ("", "sacctmgr -i add user bin Account=lab AdminLevel=Operator", ""),
     Action.RECONFIGURE: ("", "scontrol reconfigure", ""),
     Action.KILL_ACTOR: ("", "scontrol kill-actor priority", ""),

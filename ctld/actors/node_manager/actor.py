@@ -90,8 +90,8 @@ class _Manager:
     def _committed(self, commit: NodesCommitted) -> None:
         events = [event for event, _ in decode_events(commit.payload, _EVENTS)]
         self._send_mail(commit)
-        for job in commit.finished:
-            self._fleet.finish(job)
+        for key in commit.ended:
+            self._fleet.finish(key)
         for event in events:
             self._note(event)
         self._fleet.track(commit.attempts, seen_starting=True)
@@ -188,6 +188,12 @@ class _Manager:
             await trio.sleep(ROOM_CHECK_PERIOD_S)
 
     async def converse(self, arrival: Arrival) -> None:
+        try:
+            await self._converse(arrival)
+        finally:
+            arrival.on_closed()
+
+    async def _converse(self, arrival: Arrival) -> None:
         async with link.to_agent(arrival.stream) as line:
             try:
                 hello, *_ = await line.receive()
@@ -203,7 +209,7 @@ class _Manager:
                 await line.flush()
                 return
             self._has_news.set()
-            line.beat_every(self._roll.heartbeat_s)
+            line.beat_every(session.heartbeat_s)
             cause = await line.serve(lambda reports: self._hear(session, reports))
             self._roll.leave(session)
             self._has_news.set()

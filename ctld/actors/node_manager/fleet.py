@@ -97,9 +97,8 @@ class Fleet:
                     self._on_node.setdefault(share.node, {})[key] = attempt
             self._reconcile(attempt)
 
-    def finish(self, job: Job) -> None:
+    def finish(self, key: RunId) -> None:
         """The log has the attempt's end, whether or not its agents have reported one."""
-        key = job.id, job.attempt
         attempt = self.attempts.pop(key, None)
         if attempt is None:
             return

@@ -15,6 +15,8 @@ from ctld.model.nodes import NodeStatus
 ABSENT_AFTER_S = 5.0
 """An agent that is only restarting is back within this, and its node's status never changes."""
 LONGEST_HEARTBEAT_S = 10.0
+HURRIED_HEARTBEAT_S = 1.5
+MOST_HURRIED_BEATS_A_SECOND = 200
 
 
 @attrs.frozen
@@ -27,6 +29,9 @@ class Arrival:
     real: bool = True
     """Whether its hardware is checked against the configuration and its jobs are confined."""
     on_registered: Callable[[], None] = lambda: None
+    on_closed: Callable[[], None] = lambda: None
+    hurried: bool = False
+    """Whether there is a standby to turn to, so that it pays to notice a silent leader soon."""
 
 
 @attrs.define(eq=False)
@@ -35,6 +40,7 @@ class Session:
     hello: messages.Hello
     agent: Agent
     close: Callable[[str], None]
+    heartbeat_s: float
     welcomed: bool = False
 
 
@@ -54,10 +60,11 @@ class Roll:
         """By node, and whether it is then down or only absent."""
         self._miss(fleet.nodes)
 
-    @property
-    def heartbeat_s(self) -> float:
+    def _heartbeat_s(self, arrival: Arrival) -> float:
         timeout_s = self._fleet.config.node_timeout_s or math.inf
-        return min(LONGEST_HEARTBEAT_S, timeout_s / (2 * link.HEARTBEATS_MISSED))
+        usual_s = min(LONGEST_HEARTBEAT_S, timeout_s / (2 * link.HEARTBEATS_MISSED))
+        hurried_s = max(HURRIED_HEARTBEAT_S, len(self._fleet.nodes) / MOST_HURRIED_BEATS_A_SECOND)
+        return min(usual_s, hurried_s) if arrival.hurried else usual_s
 
     @property
     def next_news_at(self) -> float:
@@ -73,7 +80,7 @@ class Roll:
             if name not in self._fleet.nodes:
                 raise Unwelcome(f"the configuration has no node {name!r:.80}")
         agent = Agent(line.post, arrival.real, dict.fromkeys(hello.held, Told()))
-        session = Session(arrival, hello, agent, line.close)
+        session = Session(arrival, hello, agent, line.close, self._heartbeat_s(arrival))
         rivals = {n: self._session_of[n] for n in self._wanted(session) if n in self._session_of}
         for name, rival in rivals.items():
             if rival.hello.incarnation != hello.incarnation:
@@ -179,7 +186,7 @@ class Roll:
             return False
         if not session.welcomed:
             session.welcomed = True
-            session.agent.send(messages.Welcome(epoch, self.heartbeat_s))
+            session.agent.send(messages.Welcome(epoch, session.heartbeat_s))
         self._fleet.attach(session.agent)
         session.arrival.on_registered()
         return True

@@ -46,7 +46,8 @@ def take() -> tuple[str, dict[orders.RunId, Held]]:
 
 
 def replace_durably(path: str, content: bytes) -> None:
-    with open(f"{path}.new", "wb") as file:
+    """Only this user can read the file."""
+    with open(os.open(f"{path}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())

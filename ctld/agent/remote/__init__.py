@@ -1,0 +1,1 @@
+"""`ctld agent`: the agent of a host that reaches the controller over mutual TLS."""

@@ -1,0 +1,124 @@
+"""`ctld agent`: the daemon of a node or a login host."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from clients.running import Failure
+from ctld.agent import files
+from ctld.cli import daemon, systemd
+from ctld.cli.common import StateDir, reporting_failures, state_folder
+from ctld.cli.controller import (
+    CHOICES_NAME,
+    DIAGNOSTICS_NAME,
+    JsonDiagnostics,
+    announce,
+    make_state_folder,
+)
+
+if TYPE_CHECKING:
+    from ctld.agent.remote.membership import Membership
+
+
+def agent(
+    token: Annotated[
+        str,
+        typer.Option(
+            "--join",
+            metavar="TOKEN",
+            envvar="CTLD_JOIN_TOKEN",
+            help="First join a cluster, with what 'ctld token' printed on the controller.",
+        ),
+    ] = "",
+    state_dir: StateDir = None,
+    background: Annotated[
+        bool, typer.Option("--background", help="Return once it runs. 'ctld stop' ends it.")
+    ] = False,
+    join_only: Annotated[
+        bool, typer.Option("--join-only", help="Join, and leave the running to systemd.")
+    ] = False,
+    json_diagnostics: JsonDiagnostics = False,
+) -> None:
+    """Run this host's jobs and pass on its users' commands, for a controller on another host."""
+    if join_only and not token:
+        raise typer.BadParameter("--join-only needs --join")
+    folder = state_folder(state_dir)
+    run = functools.partial(_run, folder, json_diagnostics)
+    with reporting_failures():
+        if (folder / CHOICES_NAME).exists() or (folder / "log.url").exists():
+            raise Failure(f"{folder} is a controller's state folder: give another --state-dir")
+        if token:
+            _join(folder, token)
+        if join_only:
+            return
+        if background:
+            _load(folder)
+            daemon.run_in_background(run, folder / DIAGNOSTICS_NAME)
+            announce("The agent", folder)
+        else:
+            run(systemd.tell_ready)
+
+
+def _join(folder: Path, text: str) -> None:
+    import trio
+
+    from ctld.agent.remote import membership, tokens
+    from ctld.agent.remote.identity import Keyring
+
+    try:
+        token = tokens.parse_token(text)
+    except ValueError as error:
+        raise Failure(str(error)) from None
+    make_state_folder(folder)
+    lock = _claim(folder)  # Before the token is spent.
+    try:
+        identity, controllers = trio.run(membership.join, token)
+    except ConnectionError as error:
+        raise Failure(f"cannot join: {error}") from None
+    keyring = Keyring(folder)
+    # The epoch may be another cluster's, or from before a restore.
+    (folder / files.LOCAL_SPOOL / files.EPOCH).unlink(missing_ok=True)
+    keyring.keep_controllers(controllers)
+    keyring.keep_identity(identity)
+    os.close(lock)
+    print(f"Joined as {identity.holder.host}, in the role {identity.holder.role}.", flush=True)
+
+
+def _claim(folder: Path) -> int:
+    from ctld.server import process
+
+    lock = process.claim(folder)
+    if lock is None:
+        raise Failure(f"ctld is already running in {folder}: 'ctld stop' ends it")
+    return lock
+
+
+def _load(folder: Path) -> "Membership":
+    from ctld.agent.remote.identity import Keyring
+    from ctld.agent.remote.membership import Membership
+
+    keyring = Keyring(folder)
+    try:
+        return Membership(keyring, *keyring.load())
+    except ValueError as error:
+        raise Failure(str(error)) from None
+
+
+def _run(folder: Path, json_diagnostics: bool, ready: Callable[[], None]) -> None:
+    import trio
+
+    from ctld.agent.remote.daemon import serve
+    from ctld.server import process
+
+    membership = _load(folder)
+    _claim(folder)
+    process.set_up_diagnostics(json_diagnostics)
+    trio.run(serve, folder, membership, ready)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(agent)
