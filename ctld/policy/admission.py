@@ -82,6 +82,22 @@ class Admission:
             self._all_up[reach] = bool(nodes[reach.nodes].all())
         return self._all_up[reach]
 
+    def place(
+        self, route: Route, ask: Ask, need: Need, limit_s: int, free: Ints, usable: Mask
+    ) -> Shares | Block | None:
+        """A `Block` if it has room, but only on nodes that would take it past a limit."""
+        most_nodes, block = self.room.most_nodes(route), None
+        while shares := place(self.cluster.layout, need, free, usable, most_nodes):
+            block = self.room.block(route, self.tres(route, ask, shares), limit_s)
+            if block is None:
+                return shares
+            # On fewer nodes it may be smaller. The limit tells roughly how many fewer.
+            within = len(shares) * block.room // block.wanted if block.room else len(shares)
+            most_nodes = max(1, min(within, len(shares) - 1))
+            if len(shares) == 1:
+                break
+        return block
+
     def tres(self, route: Route, ask: Ask, shares: Shares) -> Amounts:
         layout = self.cluster.layout
         return tres_of(layout, layout.partitions[route.partition], shares, ask.shape.licenses)

@@ -11,9 +11,10 @@ from ctld.model.queue import JOINED, Demand, Rows
 from ctld.policy import calendar
 from ctld.policy.admission import Admission, Start
 from ctld.policy.catalog import Catalog
+from ctld.policy.limits import Block
 from ctld.policy.main_pass import MAX_STARTS
 from ctld.policy.need import Need, Reach
-from ctld.policy.placement import Shares, evened, place
+from ctld.policy.placement import Shares, evened
 from ctld.policy.sieve import Candidate, Sieve, candidate_at, shortest_limit_s
 from ctld.policy.slices import Sliced
 from ctld.policy.timeline import ANY_LIMIT, Timeline
@@ -138,7 +139,7 @@ class BackfillPass:
 
     def fit(self, candidate: Candidate, slot: int, limit_s: int) -> Shares | None:
         """Where it could run from this slot without delaying any plan or passing any limit."""
-        route, timeline, room = candidate.route, self.timeline, self.admission.room
+        route, timeline = candidate.route, self.timeline
         start = timeline.times[slot]
         nodes = self.cluster.up
         if self.cluster.reservations:
@@ -149,16 +150,9 @@ class BackfillPass:
         if slot == 0 and limit_s == NO_LIMIT:
             nodes = nodes & self.unkept
         low = timeline.low(slot, limit_s)
-        shares = place(
-            self.cluster.layout,
-            candidate.need,
-            low,
-            nodes & (low[CPU] > 0),
-            room.most_nodes(route),
-        )
-        if shares and room.block(route, self.admission.tres(route, candidate.ask, shares), limit_s):
-            return None
-        return shares
+        usable = nodes & (low[CPU] > 0)
+        shares = self.admission.place(route, candidate.ask, candidate.need, limit_s, low, usable)
+        return None if isinstance(shares, Block) else shares
 
     def earliest(self, candidate: Candidate) -> Plan | None:
         route, ask, need = candidate.route, candidate.ask, candidate.need

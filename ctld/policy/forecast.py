@@ -158,10 +158,14 @@ def _with_prospects(
         for plan in backfill.plans
         if plan.candidate.job_id != candidate.job_id and _touches(plan.shares, names)
     ]
+    earliest = backfill.earliest(candidate)
+    # Those that it waits for are on the nodes that it will get, and end before it starts.
+    awaited = {share.node for share in earliest.shares} if earliest else names
+    ends = ((cluster.free_at(run), job_id, run) for job_id, run in cluster.runs.items())
     running = [
-        (cluster.free_at(run), job_id)
-        for job_id, run in cluster.runs.items()
-        if _touches(run.shares, names)
+        (end, job_id)
+        for end, job_id, run in ends
+        if _touches(run.shares, awaited) and (earliest is None or end <= earliest.at)
     ]
     would_delay = 0
     free_now = backfill.timeline.free[0]
@@ -170,7 +174,6 @@ def _with_prospects(
         hit = min((p for p in ahead if _touches(p.shares, taken)), key=lambda p: p.at, default=None)
         would_delay = (hit or ahead[0]).candidate.job_id if ahead else 0
     gaps_s = (gap for gap in reversed(backfill.gaps_s()) if 0 < gap < limit_s)
-    earliest = backfill.earliest(candidate)
     return diagnosis._replace(
         running_in_way=tuple(job_id for _, job_id in sorted(running)[:MAX_JOBS_NAMED]),
         planned_ahead=tuple(dict.fromkeys(plan.candidate.job_id for plan in ahead))[

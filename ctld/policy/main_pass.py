@@ -5,7 +5,8 @@ import attrs
 from ctld.model.layout import CPU, Ints, Mask
 from ctld.policy.admission import Admission, Start
 from ctld.policy.catalog import Catalog
-from ctld.policy.placement import Shares, place, take
+from ctld.policy.limits import Block
+from ctld.policy.placement import Shares, take
 from ctld.policy.preemption import Eviction, Evictor, may_preempt_any
 from ctld.policy.sieve import Candidate, Sieve
 from ctld.policy.slices import Sliced
@@ -19,6 +20,7 @@ class Verdict:
     starts: list[tuple[int, Start]] = attrs.field(factory=list)  # Each with its row.
     evictions: list[Eviction] = attrs.field(factory=list)
     heads: set[int] = attrs.field(factory=set)  # Rows that are first in line for some node.
+    blocks: dict[int, Block] = attrs.field(factory=dict)  # Met only once nodes were chosen.
     gap: bool = False  # CPUs are idle that backfill might use.
 
 
@@ -35,6 +37,7 @@ class MainPass:
         self._evictor: Evictor | None = None
         self._sieve = Sieve(catalog)
         self._started: dict[int, int] = {}
+        self._evicting: dict[int, int] = {}  # How many tasks of each job have their victims.
         self.verdict = Verdict()
 
     def run(self, order: Ints, to_the_end: bool = False) -> Sliced[Verdict]:
@@ -57,7 +60,9 @@ class MainPass:
             if len(self.verdict.starts) >= MAX_STARTS or not wanted.any():
                 break
         if self._evictor:
-            self.verdict.evictions = self._evictor.evictions
+            # One that has started by another of its candidates needs no victims after all.
+            evictions = self._evictor.evictions
+            self.verdict.evictions = [e for e in evictions if e.for_job not in self._started]
         return self.verdict
 
     def adopt(self, start: Start) -> bool:
@@ -93,13 +98,15 @@ class MainPass:
                 self._sieve.block(candidate, block)
                 return
             limit_s = admission.limit_s(route, ask, need, limit_s)
-            nodes, most = admission.open_nodes(route, limit_s), admission.room.most_nodes(route)
-            shares = place(self._cluster.layout, need, self.free, nodes & self._open, most)
+            nodes = admission.open_nodes(route, limit_s)
+            usable = self._open if nodes is self._cluster.up else nodes & self._open
+            shares = admission.place(route, ask, need, limit_s, self.free, usable)
             if shares is None:
+                most = admission.room.most_nodes(route)
                 self._wait(candidate._replace(limit_s=limit_s), nodes, most, preempts)
                 return
-            # The nodes chosen may make the job larger than the least that it asked for.
-            if admission.room.block(route, admission.tres(route, ask, shares), limit_s):
+            if isinstance(shares, Block):
+                self.verdict.blocks[row] = shares
                 return
             start = Start(job_id, route, ask, shares, limit_s)
             self._book(start)
@@ -134,13 +141,12 @@ class MainPass:
         def within_limits(shares: Shares) -> bool:
             return not admission.room.block(route, admission.tres(route, ask, shares), limit_s)
 
-        for _ in range(min(times - self._times_started(job_id), MAX_STARTS)):
+        for _ in range(min(times - self._evicting.get(job_id, 0), MAX_STARTS)):
             if admission.room.block(route, need.least, limit_s):
                 break
             shares = self._evictor.make_room(candidate, usable, most_nodes, within_limits)
             if shares is None:
                 return False
             admission.room.take(route, admission.tres(route, ask, shares), limit_s)
-            # Its other candidates must not evict for it too.
-            self._started[job_id] = self._times_started(job_id) + 1
+            self._evicting[job_id] = self._evicting.get(job_id, 0) + 1
         return True

@@ -8,10 +8,10 @@ import numpy as np
 
 from ctld.model.config import Partition
 from ctld.model.jobs import Amounts, Shape
-from ctld.model.layout import CPU, MEMORY, Ints, Layout, Mask
+from ctld.model.layout import CPU, MEMORY, Ints, Layout, Mask, partition_cpus
 from ctld.policy import constraint
 from ctld.policy.sizing import Rate, Sizing, ceil_div, size
-from ctld.policy.tres import totals
+from ctld.policy.tres import partition_totals, totals
 from protocol import hostlist
 
 NEEDS_KEPT = 1 << 18
@@ -92,6 +92,11 @@ def _need_with_job_gres(
     layout: Layout, shape: Shape, partition: Partition, reserved: str | None
 ) -> Need:
     """A total for the whole job is spread evenly over the fewest nodes that can hold it."""
+    for name, count in shape.gres_per_job:
+        if count > (owned := partition_totals(layout, partition.name)[f"gres/{name}"]):
+            raise _Impossible(
+                f"it needs {count} {name}, and partition {partition.name} has {owned}"
+            )
     most = min(count for _, count in shape.gres_per_job)
     most = min(most, shape.max_nodes or shape.min_nodes or most, shape.tasks or most)
     cause = _Impossible("it asks for more nodes than it has generic resources to put on them")
@@ -114,7 +119,8 @@ def _need(
         raise _Impossible(f"a job may have {most_memory}M on a node at most (MaxMemPerNode)")
     room = sizing.task_room(layout.kind_capacity, layout.kind_capacity, slice(None)).tolist()
     pool, required = _pool(layout, shape, Pool(partition.name, reserved, "", shape.exclude), room)
-    asked_nodes = max(min(shape.min_nodes, shape.tasks or shape.min_nodes), len(required), 1)
+    min_nodes = shape.min_nodes or partition.min_nodes
+    asked_nodes = max(min(min_nodes, shape.tasks or min_nodes), len(required), 1)
 
     ways = constraint.parse(shape.prefer).alternatives if shape.prefer else ()
     choices, causes = [], []
@@ -187,7 +193,9 @@ def _choice(
     quotas = tuple((kinds_with(layout, each), count) for each, count in way.quotas)
     for kinds, count in quotas:
         if count > (have := int(np.dot(kinds, reach.kind_counts))):
-            raise _Impossible(f"the constraint counts on {count} nodes, and {have} would do")
+            raise _Impossible(
+                f"the constraint wants {count} of its nodes to have a feature, and only {have} can"
+            )
     counts = [count for _, count in quotas]
     nodes = max(asked_nodes, sum(counts) if way.disjoint else max(counts, default=0))
     nodes = max(nodes, _nodes_for_tasks(shape.tasks, room, reach, pool))
@@ -196,7 +204,9 @@ def _choice(
             f"it needs {nodes} nodes, and {len(reach.nodes)} in {_described(pool)} can serve it"
         )
     if nodes > (_max_nodes(shape) or nodes):
-        raise _Impossible(f"it needs {nodes} nodes, and asks for {_max_nodes(shape)} at most")
+        raise _Impossible(
+            f"it would take {nodes} nodes, and it asks for {_max_nodes(shape)} at most"
+        )
     return Choice(reach, quotas, way.disjoint, nodes)
 
 
@@ -207,7 +217,9 @@ def _nodes_for_tasks(tasks: int, room: list[int], reach: Reach, pool: Pool) -> i
             taken = min(count, ceil_div(left, fits))
             nodes, left = nodes + taken, left - taken * fits
     if left > 0:
-        raise _Impossible(f"it has {tasks} tasks, and {_described(pool)} can hold {tasks - left}")
+        raise _Impossible(
+            f"it has {tasks} tasks, and all of {_described(pool)} can hold {tasks - left}"
+        )
     return nodes
 
 
@@ -241,6 +253,8 @@ def _why_none(layout: Layout, pool: Pool, shape: Shape, sizing: Sizing) -> str:
             rate.amount(sizing.fewest_tasks),
             layout.kind_capacity[rate.column, kinds].max(),
         )
+        if wanted > most and layout.resources[rate.column] == partition_cpus(pool.partition):
+            return f"it needs {wanted} CPUs on a node, and MaxCPUsPerNode {where} is {most}"
         if wanted > most:
             unit = {CPU: " CPUs", MEMORY: "M of memory"}.get(rate.column)
             unit = unit or f" {layout.resources[rate.column]}"

@@ -26,7 +26,9 @@ from ctld.policy.slices import finish
 _PATIENCE = 4
 _SMALL_QUEUE_ROWS = 10_000
 _SURVEY_KEPT_S = 1.0
-_CLEAR: tuple[str, Block | None] = "", None
+
+Obstacle = tuple[str, Block | None]
+_CLEAR: Obstacle = "", None
 
 
 class Standing(NamedTuple):
@@ -44,7 +46,7 @@ class _Survey(NamedTuple):
     made_under: tuple[int, int]
     seq: int
     at: float
-    reasons: dict[int, str]  # By row, for those that wait for no job ahead of them.
+    reasons: dict[int, Obstacle]  # By row, for those that wait for no job ahead of them.
 
 
 def _best_first(standing: Standing) -> tuple[bool, float, int]:
@@ -166,15 +168,14 @@ class Standings:
             elif not obstacles[at][1]:
                 obstacles[at] = "JobArrayTaskLimit", None
         places = self._places_in_line() if _CLEAR in obstacles else {}
-        reasons = [
-            reason or places.get(row, "Priority")
-            for row, (reason, _) in zip(numbers.tolist(), obstacles, strict=True)
-        ]
+        if places:
+            pairs = zip(numbers.tolist(), obstacles, strict=True)
+            obstacles = [places.get(row, each) if each is _CLEAR else each for row, each in pairs]
         columns = (
             routes,
             limits_s,
             priorities_at(levels),
-            reasons,
+            [reason or "Priority" for reason, _ in obstacles],
             [block for _, block in obstacles],
             outside.tolist(),
             rows["ticket"].tolist(),
@@ -182,7 +183,7 @@ class Standings:
         )
         return list(map(functools.partial(tuple.__new__, Standing), zip(*columns, strict=True)))
 
-    def _obstacle(self, route: Route, demand: int, limit_s: int) -> tuple[str, Block | None]:
+    def _obstacle(self, route: Route, demand: int, limit_s: int) -> Obstacle:
         """What would stop it even at the head of the queue, other than busy nodes."""
         admission, need = self._admission, self.catalog.needs[demand]
         ask = self.catalog.queue.demands.values[demand].ask
@@ -200,7 +201,7 @@ class Standings:
         place = self._state.gates.places.get(job_id)
         return self._user_rooms[route.user].block(ask, route, place.line.joined if place else ())
 
-    def _places_in_line(self) -> dict[int, str]:
+    def _places_in_line(self) -> dict[int, Obstacle]:
         """From a dry run of the main pass. On a large queue, one is kept for a moment."""
         state, survey = self._state, self._survey
         if survey and survey.made_under == state.cluster.version:
@@ -210,9 +211,9 @@ class Standings:
                 return survey.reasons
         order = self.ranked.order.rows
         verdict = finish(MainPass(self.catalog, self.now).run(order, to_the_end=True))
-        reasons = dict.fromkeys(verdict.heads, "Resources") | {
-            row: "None" for row, _ in verdict.starts
-        }
+        reasons: dict[int, Obstacle] = dict.fromkeys(verdict.heads, ("Resources", None))
+        reasons |= {row: (block.reason, block) for row, block in verdict.blocks.items()}
+        reasons |= {row: ("None", None) for row, _ in verdict.starts}
         self._survey = _Survey(state.cluster.version, state.seq, self.now, reasons)
         return reasons
 

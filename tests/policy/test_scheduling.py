@@ -211,3 +211,41 @@ def test_the_reason_shown_is_that_of_the_candidate_that_is_next_in_line():
     job, standings = site.state.jobs[second], site.standings()
     assert [each.reason for each in standings.candidates(job)] == ["QOSGrpJobsLimit", "Resources"]
     assert [each.route.qos for each in standings.best_of([job])] == ["normal"]
+
+
+def test_a_range_of_nodes_shrinks_to_fit_a_limit():
+    site = with_users(FOUR, "modify qos normal set MaxTRESPerUser=cpu=3")
+    job = site.add(min_nodes=1, max_nodes=4)
+    site.schedule()
+    assert site.nodes_of(job) == ["n1", "n2", "n3"]
+
+
+def test_a_limit_that_only_the_chosen_nodes_break_is_the_reason():
+    config = FOUR + "NodeName=big CPUs=8 RealMemory=8000 Features=big"
+    site = with_users(config, "modify qos normal set MaxTRESPerJob=cpu=9")
+    job = site.add(min_nodes=2, exclusive=True, constraint="big*1")
+    site.schedule()
+    assert site.reason(job) == "QOSMaxCpuPerJobLimit"
+
+
+def test_a_job_that_can_start_elsewhere_preempts_nobody():
+    site = Site(
+        FOUR
+        + """
+        PartitionName=urgent Nodes=n1 PriorityTier=2
+        PreemptType=preempt/partition_prio
+        PreemptMode=CANCEL
+    """
+    )
+    bystander = site.add(cpus_per_task=4)
+    site.schedule()
+    job = site.add(cpus_per_task=4, terms={"partitions": ["urgent", "main"]})
+    site.schedule()
+    assert (site.nodes_of(job), site.cluster.runs[bystander].stop) == (["n2"], None)
+
+
+def test_a_job_that_names_no_node_count_gets_the_partitions_least():
+    site = Site(FOUR + "PartitionName=wide Nodes=ALL MinNodes=2")
+    job = site.add(terms={"partitions": ["wide"]})
+    site.schedule()
+    assert site.nodes_of(job) == ["n1", "n2"]
