@@ -19,7 +19,7 @@ from ctld.model.queue import Ask, Lane
 from ctld.model.spans import Spans
 from protocol.codec import record
 
-RECENT_RUNS_KEPT = 2
+RECENT_RUNS_KEPT = 8
 
 
 @record
