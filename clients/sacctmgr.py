@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 
-from . import connection
+from . import connection, display
 from .options import JSON, Option, Parser
-from .running import Failure, escape, report
+from .running import Failure, escape, report, warn
 from .tables import TABLE_OPTIONS, render_table, split_width
 
 TYPE_CHECKING = False
@@ -69,12 +69,12 @@ def _perform(words: list[str], options: Values) -> int:
         return 0
     is_asked = "immediate" not in options
     if is_asked:
-        _print(connection.call("sacctmgr", words=words, commit=False))
+        _print(connection.call("sacctmgr", words=words, commit=False), is_quiet=False)
         if not _is_confirmed():
             raise Failure("Changes Discarded: answer y, or use -i to commit without being asked")
-    lines = connection.call("sacctmgr", words=words)
-    if not is_asked and "quiet" not in options:
-        _print(lines)
+    reply = connection.call("sacctmgr", words=words)
+    if not is_asked:
+        _print(reply, is_quiet="quiet" in options)
     return 0
 
 
@@ -83,8 +83,12 @@ def _is_confirmed() -> bool:
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-def _print(lines: list[str]) -> None:
-    sys.stdout.writelines(escape(line) + "\n" for line in lines)
+def _print(reply: dict[str, list[str]], is_quiet: bool) -> None:
+    strangers = display.unknown_users(reply["new_users"])
+    for warning in *reply["warnings"], *(f"There is no uid for user '{n}'" for n in strangers):
+        warn(f"sacctmgr: warning: {warning}")
+    if not is_quiet:
+        sys.stdout.writelines(escape(line) + "\n" for line in reply["report"])
 
 
 def _show(words: list[str], options: Values) -> None:

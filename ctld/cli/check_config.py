@@ -18,6 +18,7 @@ def check_config(
     """List a configuration's errors and ignored keys, and count what it describes."""
     import json
 
+    from ctld.config.advice import advice
     from ctld.config.load import ConfigError, load
 
     try:
@@ -26,12 +27,15 @@ def check_config(
         if as_json:
             print(json.dumps({"errors": [note._asdict() for note in error.errors]}))
         fail(error)
-    counts = _count(config)
+    counts, warnings = _count(config), list(advice(config))
     if as_json:
-        print(json.dumps(counts | {"errors": [], "ignored": [n._asdict() for n in ignored]}))
+        notes = [note._asdict() for note in ignored]
+        print(json.dumps(counts | {"errors": [], "ignored": notes, "warnings": warnings}))
         return
     for note in ignored:
         print(escape(f"{note} is ignored"))
+    for warning in warnings:
+        print(escape(f"{file}: warning: {warning}"))
     print(escape(f"{file}: OK, " + " ".join(f"{name}={n}" for name, n in counts.items())))
 
 

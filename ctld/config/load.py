@@ -116,12 +116,22 @@ class _Builder:
         if self._groups and not self._partitions:
             self.add_partition(FALLBACK_PARTITION, {"nodes": "ALL", "default": True})
         defaults = ["", *(name for name, each in self._partitions.items() if each.default)]
+        self._note_overridden(defaults[-1])
         parts = {
             "nodes": tuple(self._groups),
             "partitions": with_one_default(self._partitions.values(), defaults[-1]),
             "out_of_service": tuple(self._out_of_service),
         }
         return Loaded(build_config(self._settings | parts), list(self._ignored.values()))
+
+    def _note_overridden(self, default: str) -> None:
+        for statement, fields in self._waiting["partitionname"]:
+            name, lost = statement.pairs[0][1], []
+            if fields.get("default") and name != default:
+                lost.append(f"Default=YES of {name} (the last one holds)")
+            if fields.get("default_time_s") != self._partitions[name].default_time_s:
+                lost.append(f"DefaultTime of {name} (above its MaxTime)")
+            self._ignored |= {text: statement.note(text) for text in lost}
 
     def _read(
         self, keys: KeyTable, statement: Statement, pairs: Iterable[tuple[str, str]]

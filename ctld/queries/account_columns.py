@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from ctld.commands.sacctmgr.spellings import QOS_LIMITS, Spelling
-from ctld.model.accounts import PARENTS_SHARES, Association, Qos, User
+from ctld.model.accounts import PARENTS_SHARES, ROOT, Association, Qos, User
 from ctld.model.cluster import Cluster
 from ctld.model.limits import LIMITS
 from protocol.values import format_duration, format_tres
 
 _NO_ASSOCIATION = Association("")
+_ROOT_LABELS = Association(ROOT, description="default root account", organization=ROOT)
+_ODD_WIDTHS = {"GrpTRESRunMins": 13, "GrpMem": 7, "GrpCPUMins": 11, "MaxCPUMins": 11}
 _TRES_ORDER = ("cpu", "mem", "energy", "node", "billing")
 
 
@@ -33,7 +35,8 @@ class Column(NamedTuple):
 
 
 def _account(row: Row) -> Association:
-    return row.cluster.accounts.associations.get((row.account, "", ""), _NO_ASSOCIATION)
+    account = row.cluster.accounts.associations.get((row.account, "", ""), _NO_ASSOCIATION)
+    return _ROOT_LABELS if account.account == ROOT and not account.description else account
 
 
 def _user(row: Row) -> User:
@@ -71,7 +74,7 @@ def _limit(spelling: Spelling, row: Row) -> str:
 def _limit_column(spelling: Spelling) -> Column:
     counts = LIMITS[spelling.limit].counts
     usual = 11 if counts == "wall" else 7 if counts else 8 if spelling.tres else 13
-    width = usual if spelling.limit == "GrpTRESRunMins" else max(usual, len(spelling.header))
+    width = _ODD_WIDTHS.get(spelling.header) or max(usual, len(spelling.header))
     return Column(spelling.header, width, functools.partial(_limit, spelling))
 
 

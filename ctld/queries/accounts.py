@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ctld.commands.registry import Refusal
-from ctld.commands.sacctmgr.selection import Lists, in_tree_order, select, split_names
+from ctld.commands.sacctmgr.selection import Lists, in_tree_order, select, split_names, tres_names
 from ctld.commands.sacctmgr.syntax import Sentence, look_up, parse
 from ctld.model.accounts import ROOT, Association
 from ctld.model.cluster import Cluster
@@ -99,9 +99,7 @@ def _cluster(cluster: Cluster, lists: Lists, switches: frozenset[str]) -> Iterat
 
 
 def _tres(cluster: Cluster, lists: Lists, switches: frozenset[str]) -> Iterator[Row]:
-    gres = [f"gres/{name}" for name in cluster.layout.resources[2:]]
-    licenses = [f"license/{name}" for name, _ in cluster.config.licenses]
-    return (Row(cluster, tres=name) for name in ("cpu", "mem", "node", "billing", *gres, *licenses))
+    return (Row(cluster, tres=name) for name in tres_names(cluster))
 
 
 _ROWS: dict[str, Callable[[Cluster, Lists, frozenset[str]], Iterator[Row]]] = {

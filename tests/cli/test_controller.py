@@ -44,3 +44,11 @@ def test_a_bad_file_is_reported_by_line_and_starts_nothing(new_cluster):
         error = cluster.refused(f"ctld {command} {cluster.config}")
         assert error == f"ctld: error: {cluster.config}:2: there is no node named n2\n"
     assert not cluster.state_dir.exists()
+
+
+def test_a_start_that_would_drop_a_busy_node_is_refused_with_the_cause(new_cluster):
+    cluster = new_cluster().start(nodes="emulated")
+    cluster.wait_for_state(cluster.submit("-w n4"), "RUNNING")
+    cluster.stop()
+    cluster.config.write_text("NodeName=n1")
+    assert "n4 cannot be removed while job 1 runs" in cluster.refused("ctld start")

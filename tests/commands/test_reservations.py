@@ -75,6 +75,7 @@ def test_an_update_edits_lists_and_times(desk):
         ("Nodes=n1 Users=", "Either Users or Accounts"),
         ("Nodes=n1 Users=alice,-bob", "not both"),
         ("Nodes=n1 Accounts=nope", "no account nope"),
+        ("Nodes=n1 StartTime=-1", "StartTime has passed"),
         ("Nodes=n1 Duration=0", "must end after it starts"),
         ("Nodes=n1 EndTime=3", "Duration or EndTime"),
         ("Nodes=n1 Duration=2-0 Flags=DAILY", "longer than its period"),

@@ -110,7 +110,9 @@ def test_a_user_goes_with_their_last_association(site):
 
 def test_a_preview_changes_nothing(site):
     seq = site.state.seq
-    assert site.do(Sacctmgr(("add", "qos", "low"), commit=False), ROOT)[1].strip() == "low"
+    assert (
+        site.do(Sacctmgr(("add", "qos", "low"), commit=False), ROOT)["report"][1].strip() == "low"
+    )
     assert site.state.seq == seq
 
 

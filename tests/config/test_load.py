@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ctld.config.advice import advice
 from ctld.config.load import MAX_ERRORS, ConfigError, load, parse
 from ctld.model.config import Config, NodeGroup
 from ctld.model.jobs import NO_LIMIT
@@ -163,6 +164,23 @@ def test_an_error_names_its_file_line_and_cause(line, cause):
     error = errors(f"NodeName=a \\\n  CPUs=2\n{line}")[0]
     assert error.startswith("slurm.conf:3: ")
     assert cause in error
+
+
+@pytest.mark.parametrize(
+    ("lines", "remark"),
+    [
+        ("DefMemPerCPU=9000", "c[01-03] has RealMemory=8000"),
+        ("NodeName=odd CPUs=5", "odd has CPUs=5"),
+        ("PriorityWeightFeatures=ib:1,ibb:2", "weighs ibb"),
+        ("PreemptType=preempt/qos", "no job is preempted"),
+        ("PartitionName=p Default=YES", "Default=YES of batch"),
+        ("PartitionName=p DefaultTime=60 MaxTime=10", "DefaultTime of p"),
+    ],
+)
+def test_a_likely_mistake_is_remarked_on(lines, remark):
+    assert not list(advice(parse(SITE).config))
+    config, ignored = parse(SITE + lines)
+    assert remark in [*advice(config), *map(str, ignored)][0]
 
 
 def test_errors_are_reported_together_up_to_a_bound():

@@ -38,7 +38,7 @@ def give_qos(site, settings):
 
 
 def submit_many(site, *jobs):
-    lines = "".join(f"{job} --wrap true\n" for job in jobs)
+    lines = "".join(f"{job} --wrap 'sleep 600'\n" for job in jobs)
     return [int(line) for line in site.lines("sbatch --parsable --many /dev/stdin", input=lines)]
 
 
@@ -65,6 +65,14 @@ def test_each_limit_holds_up_its_own_jobs_and_nobody_behind_them(site):
     jobs = [f"-q {give_qos(site, f'Priority=9 {limit}')} {ask}" for limit, ask, _ in cases]
     submit_many(site, *jobs, "-N4 --exclusive")
     await_queue(site, *(reason for _, _, reason in cases), "R")
+
+
+def test_a_thousand_stuck_jobs_hold_up_nobody(site):
+    full = give_qos(site, "Priority=9 GrpJobs=0")
+    site.run("scontrol update NodeName=n1 State=DRAIN Reason=fan")
+    *_, last = submit_many(site, *[f"-q {full} -N4", "-w n1 -N4"] * 500, "-N3 --exclusive")
+    site.wait_for_state(last, "RUNNING")
+    site.run("scontrol update NodeName=n1 State=RESUME")
 
 
 def test_a_changed_limit_takes_effect_at_once_and_spares_running_jobs(site):
@@ -197,3 +205,16 @@ def test_a_user_over_the_limit_goes_last_even_across_a_crash(new_cluster):
     cluster.restart()
     cluster.run(f"scancel {first}")
     await_queue(cluster, "Resources", "R")
+
+
+def test_srun_passes_a_pinned_job_and_a_resumed_job_closes_its_node(new_cluster):
+    cluster = new_cluster().start("NodeName=n[1-2]\nKillWait=1")
+    first, pinned = submit_many(cluster, "-w n1", "-w n1")
+    await_queue(cluster, "R", "Resources")
+    assert cluster.run("srun -Q printenv SLURMD_NODENAME") == "n2\n"
+    cluster.run(f"scontrol suspend {first}")
+    await_queue(cluster, "S", "R")
+    cluster.run(f"scontrol resume {first}")
+    cluster.submit("-w n1")
+    cluster.run(f"scancel {pinned}")
+    await_queue(cluster, "R", "Resources")

@@ -57,6 +57,14 @@ def test_sacctmgr_asks_before_it_commits(site):
     assert site.lines("sacctmgr -n show qos asked format=name") == ["asked"]
 
 
+def test_sacctmgr_warns_of_a_user_or_resource_that_does_not_exist(site):
+    done = site.attempt("sacctmgr -iQ add user no-such-user Account=root GrpTRES=gres/gpus=4")
+    site.run("sacctmgr -i delete user no-such-user")
+    assert (done.returncode, done.stdout) == (0, "")
+    assert "has no gres/gpus" in done.stderr
+    assert "no uid for user 'no-such-user'" in done.stderr
+
+
 def test_sprio_has_a_row_for_each_candidate_with_the_number_that_squeue_has(site):
     job_id = site.submit("-A busy -p main,own -q normal,high -n500 --nice=5")
     header, *rows = (line.split() for line in site.lines(f"sprio -j {job_id} -S -Y"))

@@ -17,6 +17,7 @@ from protocol import values
 FLAGS = ("FLEX", "MAGNETIC", "MAINT", "IGNORE_JOBS", "OVERLAP", "NO_HOLD_JOBS_AFTER", *PERIODS_S)
 UNLIMITED_S = 365 * 86400  # As in Slurm, a reservation without end lasts a year.
 _LAST_INSTANT = 2**37
+_LATE_S = 600  # A start further back than this is a slip, such as a mistyped year.
 
 
 @attrs.define
@@ -58,7 +59,10 @@ def _settle_times(request: Request, old: Reservation, now: float) -> None:
     if starts_at != old.starts_at:
         if old.active:
             raise ValueError(f"Reservation {old.name} has begun, so its start cannot change")
-        starts_at = max(starts_at, int(now)) if not request.reservation.period_s else starts_at
+        if not request.reservation.period_s:
+            if starts_at < now - _LATE_S:
+                raise ValueError("Invalid time specified: StartTime has passed; use StartTime=now")
+            starts_at = max(starts_at, int(now))
     if request.duration_s is not None and request.ends_at is not None:
         raise ValueError("Give Duration or EndTime, not both")
     if not (old.ends_at or request.ends_at) and request.duration_s is None:

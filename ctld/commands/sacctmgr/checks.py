@@ -5,6 +5,7 @@ import graphlib
 from ctld.commands.permissions import Action, may, require
 from ctld.commands.registry import Caller, Refusal
 from ctld.commands.sacctmgr.draft import Draft
+from ctld.commands.sacctmgr.selection import tres_names
 from ctld.model.accounts import ROOT, Association, User
 
 MAX_ACCOUNT_DEPTH = 64
@@ -55,6 +56,16 @@ def _check_preemption(draft: Draft) -> None:
         graphlib.TopologicalSorter(victims).prepare()
     except graphlib.CycleError as error:
         raise ValueError(f"Preempt would form a loop: {', '.join(error.args[1])}") from None
+
+
+def unknown_resources(draft: Draft) -> list[str]:
+    """Warnings, not refusals: a limit may be set ahead of the nodes that it is for."""
+    touched = filter(None, (*draft.associations.values(), *draft.qos.values()))
+    limited = {tres for each in touched for _, tres, _ in each.limits if "/" in tres}
+    known = set(tres_names(draft.state.cluster))
+    return [
+        f"The cluster has no {name}, so its limit binds nothing" for name in sorted(limited - known)
+    ]
 
 
 def check_allowed(draft: Draft, caller: Caller) -> None:

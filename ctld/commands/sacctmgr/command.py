@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from ctld.commands.registry import Context, Decision, Refusal, decides
 from ctld.commands.sacctmgr import associations, qos
-from ctld.commands.sacctmgr.checks import check_allowed, check_consistent
+from ctld.commands.sacctmgr.checks import check_allowed, check_consistent, unknown_resources
 from ctld.commands.sacctmgr.draft import Draft
 from ctld.commands.sacctmgr.selection import Lists, split_names
 from ctld.commands.sacctmgr.syntax import VERBS, Sentence, Term, matching, parse
@@ -16,7 +16,7 @@ from protocol import codec
 
 @codec.record
 class Sacctmgr:
-    """The reply is the lines to print."""
+    """The reply has the `report` to print, any `warnings`, and the `new_users`."""
 
     words: tuple[str, ...]  # Such as ("add", "qos", "high", "Priority=100").
     commit: bool = True
@@ -49,7 +49,8 @@ def _modify_cluster(draft: Draft, lists: Lists, terms: list[Term]) -> None:
 
 def _add_cluster(draft: Draft, lists: Lists, terms: list[Term]) -> None:
     """It exists from the start, but scripts written for Slurm begin by adding it."""
-    draft.say("Adding Cluster(s)", lists.get("cluster", []))
+    name = draft.state.cluster.config.cluster_name
+    draft.say("The one cluster exists already, under its ClusterName", [name])
     if terms:
         _modify_cluster(draft, lists, terms)
 
@@ -85,7 +86,12 @@ def _sacctmgr(state: State, command: Sacctmgr, context: Context) -> Decision:
         check_consistent(draft)
     except ValueError as error:
         raise Refusal(str(error)) from None
-    return Decision(list(draft.events()) if command.commit else (), draft.report)
+    reply = {
+        "report": draft.report,
+        "warnings": unknown_resources(draft),
+        "new_users": [name for name in draft.users if name not in draft.before.users],
+    }
+    return Decision(list(draft.events()) if command.commit else (), reply)
 
 
 def _work_out(draft: Draft, sentence: Sentence) -> None:

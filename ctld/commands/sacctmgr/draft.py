@@ -66,7 +66,9 @@ class Draft:
         """`uses` names whatever doomed thing the job needs, if it needs any."""
         for job in self.state.jobs.values():
             if needed := uses(job):
-                raise ValueError(f"{needed} is in use by job {job.id}: cancel it, or let it end")
+                raise ValueError(
+                    f"{needed} is in use by job {job.id}, which names it and has not ended"
+                )
 
     def events(self) -> Iterator[Event]:
         before = self.before

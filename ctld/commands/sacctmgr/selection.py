@@ -2,6 +2,7 @@
 
 from ctld.commands.sacctmgr.syntax import Sentence, Term, look_up, take_lists
 from ctld.model.accounts import ROOT, Accounts, Association
+from ctld.model.cluster import Cluster
 from ctld.model.config import Config
 
 Lists = dict[str, list[str]]
@@ -57,6 +58,12 @@ def select(accounts: Accounts, lists: Lists) -> list[Association]:
     if qos := wanted.get("qos"):
         chosen = [each for each in chosen if qos.intersection(accounts.inherited(each).qos or ())]
     return chosen
+
+
+def tres_names(cluster: Cluster) -> list[str]:
+    gres = [f"gres/{name}" for name in cluster.layout.resources[2:]]
+    licenses = [f"license/{name}" for name, _ in cluster.config.licenses]
+    return ["cpu", "mem", "node", "billing", *gres, *licenses]
 
 
 def in_tree_order(accounts: Accounts, top: str = ROOT) -> list[tuple[Association, int]]:

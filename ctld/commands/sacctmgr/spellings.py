@@ -24,7 +24,8 @@ def _spellings() -> dict[str, Spelling]:
                 old = [each.replace("CPUsRunMins", "CPURunMins") for each in old]
                 spelled |= dict.fromkeys(old, Spelling(name, tres, old[1].replace("Memory", "Mem")))
     for name, own in ASSOCIATION_NAMES.items():
-        spelled[own] = Spelling(name, "", own.replace("SubmitJobs", "Submit"))
+        header = own.replace("SubmitJobs", "Submit")
+        spelled |= dict.fromkeys((own, header), Spelling(name, "", header))
     spelled["MaxWallDurationPerJob"] = spelled["MaxWall"]
     # An abbreviation means the shortest name that it begins.
     return dict(sorted(spelled.items(), key=lambda item: len(item[0])))
