@@ -9,7 +9,7 @@ import time
 from protocol.values import parse_count
 
 from . import connection
-from .lasting import Line, catch, say, signal
+from .lasting import Line, call_briefly, catch, insist, say, signal
 from .options import Option
 from .running import Failure
 from .submission import Submission
@@ -63,7 +63,7 @@ class Allocation:
         try:
             self.variables: bytes = self._wait_for_grant()
         except Interrupted:
-            self.release("CANCELLED")
+            call_briefly("release_allocation", {"job_id": self.job_id, "outcome": "CANCELLED"})
             self.inform(f"Job allocation {self.job_id} has been revoked")
             raise
 
@@ -138,11 +138,5 @@ class Allocation:
     def release(self, outcome: str, exit_code: int = 0, number: int = 0, cause: str = "") -> None:
         """`number` is the signal that ended its work."""
         self._is_released = True
-        connection.Controller().call(
-            "release_allocation",
-            job_id=self.job_id,
-            outcome=outcome,
-            exit_code=exit_code,
-            signal=number,
-            cause=cause,
-        )
+        ending = {"outcome": outcome, "exit_code": exit_code, "signal": number, "cause": cause}
+        insist("release_allocation", {"job_id": self.job_id, **ending})

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 
 from protocol import paths
 from protocol.framing import FrameError, unpack_body
 
-from .connection import Connection, Refused, Unreachable
+from .connection import Connection, Controller, Refused, Unreachable
 from .running import escape
 
 TYPE_CHECKING = False
@@ -19,9 +20,11 @@ if TYPE_CHECKING:
 else:
     import _signal as signal  # `signal` itself imports `enum`.
 
-__all__ = ["Line", "catch", "say", "signal"]
+__all__ = ["Line", "call_briefly", "catch", "insist", "say", "signal"]
 
 _LONGEST_PAUSE_S = 0.5
+_USERS_PATIENCE_S = 3.0
+_TRIES_IN_SILENCE = 25  # About ten seconds.
 
 
 def say(line: str) -> None:
@@ -47,7 +50,7 @@ class Line:
     def __init__(self, request: Callable[[], dict[str, object]]) -> None:
         self._request = request
         self._connection: Connection | None = None
-        self._pause_s = 0.0
+        self._failures = 0
 
     @property
     def is_open(self) -> bool:
@@ -70,32 +73,63 @@ class Line:
             connection.fill()
             frames: list[Any] = list(map(unpack_body, iter(connection.reader.next_body, None)))
         except (OSError, FrameError):
-            self._close()
+            self._fail()
             return []
         for frame in frames:
             if frame.get("code") == "retry":
-                self._close()
+                self._fail()
                 return []
             if "error" in frame:
                 raise Refused(frame["error"], frame["code"])
-        self._pause_s = 0.0
+        self._failures = 0
         return frames
 
     def _open(self) -> Connection:
         while self._connection is None:
-            time.sleep(self._pause_s * (0.5 + os.urandom(1)[0] / 255))
+            if self._failures:
+                pause_s = min(0.01 * self._failures**2, _LONGEST_PAUSE_S)
+                time.sleep(pause_s * (0.5 + os.urandom(1)[0] / 255))
             path = paths.find_socket()
             try:
                 self._connection = Connection(path)
                 self._connection.send(self._request())
             except OSError as error:
-                self._close()
+                self._fail()
                 if not os.path.isdir(os.path.dirname(path) or "."):
                     raise Unreachable(path, error.strerror or "", was_sent=False) from None
         return self._connection
 
-    def _close(self) -> None:
+    def _fail(self) -> None:
+        self.close()
+        self._failures += 1
+        if self._failures == _TRIES_IN_SILENCE:
+            say(f"{os.path.basename(sys.argv[0])}: waiting for the controller to come back")
+
+    def close(self) -> None:
         if self._connection is not None:
             self._connection.close()
         self._connection = None
-        self._pause_s = min(2 * self._pause_s + 0.01, _LONGEST_PAUSE_S)
+
+
+def insist(op: str, fields: dict[str, object]) -> Any:
+    """Like `connection.call`, but a job must not fail because the controller is away for long.
+
+    It has a connection of its own, so a signal handler may call it.
+    """
+    request = {"op": op, "id": os.urandom(16), **fields}
+    line = Line(lambda: request)
+    try:
+        while not (frames := line.receive()):
+            pass
+        return frames[0]["ok"]
+    finally:
+        line.close()
+
+
+def call_briefly(op: str, fields: dict[str, object]) -> None:
+    """For a user who wants the command to end. Raises `Unreachable` after a few seconds."""
+    controller = Controller()
+    try:
+        controller.request(op, fields, patience_s=_USERS_PATIENCE_S)
+    finally:
+        controller.close()

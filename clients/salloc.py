@@ -11,7 +11,7 @@ from .job_options import JOB_OPTIONS
 from .lasting import catch, say, signal
 from .options import Ignored, Option, Parser
 from .running import Failure
-from .submission import merge
+from .submission import fit_nodes_to_tasks, merge
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ _STALE_PREFIXES = (b"SLURM_NTASKS", b"SLURM_NPROCS", b"SLURM_STEP", b"SLURM_ARRA
 def main(argv: list[str]) -> int:
     given, operands = PARSER.parse(argv)
     values = merge(PARSER.parse_variables(os.environ), given)
+    fit_nodes_to_tasks("salloc", values)
     if values.get("no_shell"):
         if operands:
             raise Failure("--no-shell runs no command")

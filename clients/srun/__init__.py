@@ -7,13 +7,14 @@ import time
 
 from .. import connection
 from ..allocation import INTERRUPTS, Allocation, Interrupted, describe, raise_interrupted
-from ..lasting import catch, say
+from ..lasting import catch, insist, say
 from ..running import Failure
+from ..submission import fit_nodes_to_tasks
 from . import options
 from .options import PARSER
 from .plan import Plan
 from .stream import Stream
-from .tasks import FOR_EVER_S, Tasks
+from .tasks import Tasks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +25,10 @@ if TYPE_CHECKING:
 __all__ = ["PARSER", "main"]
 
 _RETRY_S = 0.1
-_BUSY = "Requested nodes are busy"
+
+
+class _JobOver(Failure):
+    pass
 
 
 def main(argv: list[str]) -> int:
@@ -52,15 +56,12 @@ def _reconcile(values: Values) -> None:
     if "pty" in values and not os.isatty(0):
         say("srun: error: Not using a pseudo-terminal, disregarding --pty option")
         del values["pty"]
-    tasks, (nodes, _) = values.get("tasks"), values.get("nodes", (0, 0))
-    if tasks and tasks < nodes:
-        problem = f"can't run {tasks} processes on {nodes} nodes"
-        say(f"srun: Warning: {problem}, setting nnodes to {tasks}")
-        values["nodes"] = tasks, tasks
+    fit_nodes_to_tasks("srun", values)
 
 
 def _run_alone(values: Values, command: list[str]) -> int:
-    asked, shape = dict(values), {}
+    asked = values
+    shape: Values = {}
     if "overcommit" in values:  # The job gets one task's CPUs on each node.
         shape = {key: values[key] for key in ("tasks", "tasks_per_node") if key in values}
         asked = {key: value for key, value in values.items() if key not in shape}
@@ -71,6 +72,9 @@ def _run_alone(values: Values, command: list[str]) -> int:
         tasks = _run_step(allocation.job_id, shape, values, command, limit_s=None)
     except Interrupted:
         raise
+    except _JobOver:
+        allocation.wait_until_revoked()
+        raise Failure(allocation.ending) from None
     except Failure as failure:
         if not isinstance(failure, connection.Unreachable):
             allocation.release("FAILED", failure.status, cause=failure.message[:1000])
@@ -128,24 +132,29 @@ def _create_step(job_id: int, shape: Values, values: Values) -> Any:
             cause, newline, summary = refusal.message.rpartition("\n")
             lead = f"Unable to create step for job {job_id}"
             raise Failure(f"{cause}{newline}{lead}: {summary}") from None
-        raise Failure(message, bare=True) from None
+        raise _JobOver(message, bare=True) from None
 
 
 def _start_in_turn(fields: dict[str, Any], values: Values) -> Any:
-    """A script must not fail because the controller is away, so this waits for it however long."""
-    controller, job_id = connection.controller, fields["job_id"]
     give_up_at = time.monotonic() + values.get("immediate", 0)
     while True:
         try:
-            return controller.request("start_step", fields, patience_s=FOR_EVER_S)[-1]
+            return insist("start_step", fields)
         except connection.Refused as refusal:
-            if refusal.code != "busy" or ("immediate" in values and time.monotonic() > give_up_at):
+            if refusal.code != "step_busy":
                 raise
-        if "immediate" not in values:
-            break
+            if "immediate" not in values:
+                return _await_turn(fields, refusal.message, "quiet" in values)
+            if time.monotonic() >= give_up_at:
+                raise
         time.sleep(_RETRY_S)
-    inform = (lambda text: None) if "quiet" in values else say
-    inform(f"srun: Job {job_id} step creation temporarily disabled, retrying ({_BUSY})")
-    granted = controller.request("await_step", fields, is_slow=True, patience_s=FOR_EVER_S)[-1]
-    inform(f"srun: Step created for job {job_id}")
+
+
+def _await_turn(fields: dict[str, Any], why: str, is_quiet: bool) -> Any:
+    job_id = fields["job_id"]
+    if not is_quiet:
+        say(f"srun: Job {job_id} step creation temporarily disabled, retrying ({why})")
+    granted = insist("await_step", fields)
+    if not is_quiet:
+        say(f"srun: Step created for job {job_id}")
     return granted

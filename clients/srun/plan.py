@@ -47,8 +47,10 @@ class Plan:
         """The program, and each node's tasks. This opens the files that srun itself uses."""
         values = self._values
         output = values.get("output", b"all")
-        wanted = values.get("input", b"all"), output, values.get("error", output)
-        streams = [self._route(fd, b"0" if "pty" in values else s) for fd, s in enumerate(wanted)]
+        wanted: list[bytes] = [values.get("input", b"all"), output, values.get("error", output)]
+        if "pty" in values:
+            wanted = [b"0"] * 3
+        streams = [self._route(fd, each) for fd, each in enumerate(wanted)]
         commands = self._commands(command)
         tasks: list[list[object]] = [[] for _ in self.nodes]
         for rank, place in enumerate(self.places):

@@ -7,8 +7,8 @@ import time
 from protocol import hostlist, streams
 
 from ..allocation import Interrupted
-from ..connection import Controller, Refused, Unreachable
-from ..lasting import catch, say, signal
+from ..connection import Refused, Unreachable
+from ..lasting import call_briefly, catch, insist, say, signal
 from ..running import Failure, as_text
 
 TYPE_CHECKING = False
@@ -17,8 +17,7 @@ if TYPE_CHECKING:
     from .plan import Plan
 
 OUT_OF_MEMORY_STATUS = 253
-FOR_EVER_S = 1e8
-_USERS_PATIENCE_S = 3.0
+_LONGEST_ALARM_S = 1e8
 
 
 class Tasks:
@@ -29,7 +28,7 @@ class Tasks:
         self.was_stopped = self.job_is_ending = False
         self._plan, self._values = plan, values
         self._running = set(range(len(plan.places)))
-        self._has_lost_tasks = self._has_told_of_abort = False
+        self._has_trouble = self._has_told_of_abort = False
         self._bad_exits: dict[tuple[int, str], list[int]] = {}
         self._launch_failure = ""
         self._interrupted_at = -1.0
@@ -45,7 +44,7 @@ class Tasks:
         if self.state == "OUT_OF_MEMORY":
             return OUT_OF_MEMORY_STATUS
         status = 128 + self.signal if self.signal else self.exit_code
-        return status or int(self._has_lost_tasks)
+        return status or int(self._has_trouble)
 
     def take(self, place: int, kind: int, rank: int, data: bytes, number: int) -> None:
         node = self._plan.nodes[place]
@@ -67,6 +66,7 @@ class Tasks:
         if kind == streams.NEVER_RAN and not self._launch_failure:
             self._launch_failure = f"node {self._plan.nodes[place]}: {trouble}"
         if trouble:
+            self._has_trouble = True
             self._bad_exits.setdefault((place, trouble), []).append(rank)
         if len(self._running) == len(self._plan.places) - 1 and self._values.get("wait"):
             self._set_alarm(self._values["wait"], "CANCELLED", "its other tasks outlasted --wait")
@@ -97,7 +97,7 @@ class Tasks:
         for rank in lost:
             self._finish(rank)
         if lost:
-            self._has_lost_tasks = True
+            self._has_trouble = True
             nodes = hostlist.fold(
                 dict.fromkeys(self._plan.nodes[self._plan.places[r]] for r in lost)
             )
@@ -109,19 +109,13 @@ class Tasks:
         self.stop(cause, "FAILED")
         raise Failure(f"Unable to start step {self._plan.label} on {cause}")
 
-    def stop(
-        self,
-        cause: str,
-        outcome: str = "CANCELLED",
-        number: int = signal.SIGKILL,
-        patience_s: float = FOR_EVER_S,
-    ) -> None:
-        """It has a connection of its own, so a signal handler may call it."""
-        self.was_stopped, plan, controller = True, self._plan, Controller()
+    def stop(self, cause: str, outcome: str, number: int = signal.SIGKILL) -> None:
+        insist("stop_step", self._stop_order(cause, outcome, number))
+
+    def _stop_order(self, cause: str, outcome: str, number: int) -> dict[str, object]:
+        self.was_stopped, plan = True, self._plan
         step = {"job_id": plan.job_id, "attempt": plan.attempt, "step": plan.step}
-        order = {"cause": cause[:1000], "outcome": outcome, "signal": number}
-        controller.request("stop_step", step | order, patience_s=patience_s)
-        controller.close()
+        return step | {"cause": cause[:1000], "outcome": outcome, "signal": number}
 
     def listen_for_signals(self, limit_s: int | None) -> None:
         catch((signal.SIGINT,), self._interrupt)
@@ -135,7 +129,7 @@ class Tasks:
         left_s = signal.getitimer(signal.ITIMER_REAL)[0]
         if not 0 < left_s < seconds:
             self._alarm = cause, outcome
-            signal.setitimer(signal.ITIMER_REAL, min(seconds, FOR_EVER_S))
+            signal.setitimer(signal.ITIMER_REAL, min(seconds, _LONGEST_ALARM_S))
 
     def _interrupt(self, number: int) -> None:
         label, now = f"StepId={self._plan.label}", time.monotonic()
@@ -163,20 +157,19 @@ class Tasks:
         self._stop_for_user(number, signal.SIGKILL)
 
     def _stop_for_user(self, caught: int, sent: int) -> None:
+        order = self._stop_order(f"its srun got signal {caught}", "CANCELLED", sent)
         try:
-            self.stop(f"its srun got signal {caught}", "CANCELLED", sent, _USERS_PATIENCE_S)
+            call_briefly("stop_step", order)
         except Unreachable:
             raise Interrupted(caught) from None
 
     def _forward(self, number: int) -> None:
         fields = {"job": str(self._plan.job_id), "step": self._plan.step, "signal": number}
-        controller = Controller()
         try:
-            controller.request("cancel_step", fields, patience_s=_USERS_PATIENCE_S)
+            call_briefly("cancel_step", fields)
         except (Refused, Unreachable) as failure:
             cause = failure.message.splitlines()[0]
             say(f"srun: error: signal {number} was not passed on: {cause}")
-        controller.close()
 
 
 def _describe_exit(kind: int, data: bytes, number: int) -> str:

@@ -19,7 +19,8 @@ from ctld.policy.step_placement import StepShape
 from protocol.codec import record
 
 MAX_STEPS_IN_A_JOB = 40_000
-BUSY = "busy"
+BUSY = "step_busy"
+CLIENT_GONE = "the srun or salloc that held it has gone"
 _OVER = "Job/step already completing or completed"
 
 
@@ -180,6 +181,11 @@ def _end(state: State, command: EndStep, context: Context) -> Decision:
     if outcome.state is JobState.CANCELLED and (stop := step.stop or (run and run.stop)):
         outcome = outcome._replace(uid=UNSET if stop.uid == SYSTEM_UID else stop.uid)
     return Decision([StepEnded(step.job_id, step.id, outcome)])
+
+
+def belongs_to_client(job: Job) -> bool:
+    """With no command either, it is from `salloc --no-shell`, and stays until it is cancelled."""
+    return not job.spec.script and bool(job.spec.command)
 
 
 @record

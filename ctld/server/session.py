@@ -12,6 +12,7 @@ from ctld.commands.permissions import Action
 from ctld.commands.registry import CLIENT_COMMANDS, Caller, Refusal
 from ctld.queries.asking import Envelope, jobs_to_foresee, open_frame, refused
 from ctld.queries.registry import QUERIES
+from ctld.server.inquiry import inquire
 from protocol import codec, framing
 
 IDLE_TIMEOUT_S = 300.0  # For a whole request to arrive, or for a page to be taken.
@@ -120,11 +121,7 @@ class Session:
 
     async def call(self, op: str, fields: Mapping[str, object], request_id: bytes = b"") -> Any:
         """What the client would get for a request with a short answer, or its `Refusal`."""
-        request = Request(self.caller, op, codec.encode({**fields, "op": op, "id": request_id}))
-        reply = codec.unpack(codec.decode(await self.world.post.ask(JOB_STORE, request)).frame)
-        if "error" in reply:
-            raise Refusal(reply["error"], reply["code"])
-        return reply["ok"]
+        return await inquire(self.world, op, self.caller, **fields, id=request_id)
 
     async def ask(self, message: object) -> Performed:
         """Raises `Refusal` if the job store refuses."""

@@ -11,12 +11,11 @@ import trio
 from ctld.actors.messages import Perform
 from ctld.actors.node_manager import launches
 from ctld.actors.node_manager import step_letters as letters
-from ctld.actors.node_manager.steps import CLIENT_GONE
 from ctld.actors.post import NODE_MANAGER
 from ctld.agent.steps.messages import Program, StepId
 from ctld.commands import job_bounds
 from ctld.commands.registry import Refusal
-from ctld.commands.steps import BUSY, ReleaseAllocation, StartStep
+from ctld.commands.steps import BUSY, CLIENT_GONE, ReleaseAllocation, StartStep, belongs_to_client
 from ctld.model.jobs import Job, Outcome
 from ctld.queries.asking import Envelope, accepted, checked
 from ctld.queries.steps import ENDED, GRANTED, WatchAllocation
@@ -62,8 +61,7 @@ class _StepDesk:
             )
         except ClientGone as gone:
             if gone.has_died:
-                release = ReleaseAllocation(job_id, "CANCELLED", cause=CLIENT_GONE)
-                await session.ask(Perform(codec.encode(release), session.caller))
+                await _release_abandoned(session, job_id)
             raise
         finally:
             post.offer(NODE_MANAGER, letters.Untether(job_id, _job(answer).attempt, token))
@@ -121,6 +119,13 @@ class _StepDesk:
 def _job(answer: Any) -> Job:
     build: Callable[[Any], Job] = codec.builder(Job)
     return build(answer[1])
+
+
+async def _release_abandoned(session: Session, job_id: int) -> None:
+    job = _job(await session.call("allocation", {"job_id": job_id}))
+    if job.run is None or belongs_to_client(job):
+        release = ReleaseAllocation(job_id, "CANCELLED", cause=CLIENT_GONE)
+        await session.ask(Perform(codec.encode(release), session.caller))
 
 
 async def _report_phases(session: Session, job_id: int, answer: Any) -> None:

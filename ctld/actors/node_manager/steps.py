@@ -19,7 +19,7 @@ from ctld.actors.world import World
 from ctld.agent.deadlines import Deadlines
 from ctld.agent.steps import messages as m
 from ctld.agent.steps.messages import Part, StepId
-from ctld.commands.steps import EndStep, ReleaseAllocation, StopStep
+from ctld.commands.steps import CLIENT_GONE, EndStep, ReleaseAllocation, StopStep, belongs_to_client
 from ctld.model.events import decode_events
 from ctld.model.jobs import Job, JobState, Outcome, Step
 from ctld.model.steps import StepEnded, StepSignalled, StepStarted, StepStopping, running_step
@@ -29,7 +29,6 @@ from protocol import codec
 SHORT_GRACE_S = 60
 MAX_UNREAD_BYTES = 128 * 1024 * 1024  # Only a client that acknowledges blindly gets near it.
 SRUN_GONE = "its srun has gone"
-CLIENT_GONE = "the srun or salloc that held it has gone"
 _ALLOCATION = -1
 _StepEvent = StepStarted | StepSignalled | StepStopping | StepEnded
 _EVENTS = frozenset(kind.__name__ for kind in (StepStarted, StepSignalled, StepStopping, StepEnded))
@@ -178,7 +177,7 @@ class StepRelay:
                 self._expect_client(_step_id(attempt.job, _ALLOCATION))
 
     def _expect_tether(self, job: Job) -> None:
-        if _belongs_to_client(job) and self._orphans.get(_step_id(job, _ALLOCATION)) == math.inf:
+        if belongs_to_client(job) and self._orphans.get(_step_id(job, _ALLOCATION)) == math.inf:
             self._expect_client(_step_id(job, _ALLOCATION))
 
     def _expect_client(self, step_id: StepId, *, is_new: bool = False) -> None:
@@ -204,9 +203,7 @@ class StepRelay:
             self._expect_client(step_id)
         elif step := running_step(job, step_id.step):
             self._abandon(step_id, [share.node for share in step.shares])
-        elif (
-            step_id.step == _ALLOCATION and _belongs_to_client(job) and job.id not in self._tethers
-        ):
+        elif step_id.step == _ALLOCATION and belongs_to_client(job) and job.id not in self._tethers:
             self._fleet.ask_log(ReleaseAllocation(job.id, "CANCELLED", cause=CLIENT_GONE))
 
     def report(self, agent: Agent, message: object) -> None:
@@ -270,7 +267,7 @@ class StepRelay:
 
     def _finish(self, job: Job) -> None:
         """Steps that no node has accounted for end as their job did."""
-        if _belongs_to_client(job):
+        if belongs_to_client(job):
             self._orphans.clear(_step_id(job, _ALLOCATION))
         if job.steps_started and job.outcome:
             for step_id in [*self._readers, *self._ends]:
@@ -288,11 +285,6 @@ class StepRelay:
 
 def _step_id(job: Job, step: int) -> StepId:
     return StepId(job.spec.origin.uid, job.id, job.attempt, step)
-
-
-def _belongs_to_client(job: Job) -> bool:
-    """With no command either, it is from `salloc --no-shell`, and stays until it is cancelled."""
-    return not job.spec.script and bool(job.spec.command)
 
 
 def _outcome(ends: list[m.TasksEnded]) -> Outcome:

@@ -109,7 +109,18 @@ class Steps:
                 for item in ((streams.GAP, 0, b"", 0), *note.exits):
                     held.flow.emit(*item)
                 for rank in note.running:
-                    self._add_pipes(held, rank).reopen_outputs()
+                    self._add_pipes(held, rank)
+        if self._folder:
+            self._reopen_outputs(self._folder)
+
+    def _reopen_outputs(self, folder: Path) -> None:
+        """A FIFO that no task has was left by one that ended just as the last agent did."""
+        left = set(folder.glob("*"))
+        for held in self._streams.values():
+            for pipes in held.pipes.values():
+                left -= pipes.reopen_outputs()
+        for path in left:
+            path.unlink()
 
     def _without_lost_streams(self, spawn: orders.Spawn) -> orders.Spawn:
         """A pipe or terminal went with the last agent, and its path may now be a stranger's."""
@@ -178,7 +189,7 @@ class Steps:
 
     def _add_pipes(self, held: _Streams, rank: int) -> Pipes:
         _, job, attempt, step = held.flow.part.step
-        stem = (self._folder or Path("/dev/null")) / f"{job}.{attempt}.{step}.{rank}"
+        stem = (self._folder or Path()) / f"{job}.{attempt}.{step}.{rank}"
         pipes = held.pipes[rank] = Pipes(held.flow, rank, stem)
         self._begin.send_nowait(partial(self._carry, held, rank))
         return pipes

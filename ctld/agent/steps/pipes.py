@@ -45,10 +45,11 @@ class Pipes:
         self._adopt_output(fd)
         self._give(fd, self._outputs[fd], str(path), os.O_RDWR)
 
-    def reopen_outputs(self) -> None:
+    def reopen_outputs(self) -> set[Path]:
         for fd in (streams.STDOUT, streams.STDERR):
             with suppress(OSError):
                 self._adopt_output(fd)
+        return set(map(self._fifo, self._outputs))
 
     def open_terminal(self, size: tuple[int, int]) -> None:
         master, theirs = os.openpty()
