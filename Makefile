@@ -13,7 +13,16 @@ run: compiled
 test: check compiled
 	pytest -n 3 --dist loadfile
 
-# The next three need root. SLURM_PEER names a script that starts real Slurm: see docs/slurm.md.
+test-clients: compiled
+	tests/tools/prepare.sh
+	pytest -n 2 tests/tools
+
+# The next three need root. For SLURM_PEER and HYPERQUEUE_RATE, see docs/performance.md.
+bench: compiled
+	python -m tests.bench.peers
+	python -m tests.bench.scale
+	python -m tests.bench.log
+
 test-cluster: $(INSTALLED)
 	tests/cluster/prepare.sh
 	pytest tests/cluster
@@ -41,4 +50,4 @@ docs: $(INSTALLED)
 	python -m tests.clients.manual
 
 clean:
-	rm -rf $(VENV) .mypy_cache .pytest_cache .ruff_cache .import_linter_cache .hypothesis
+	rm -rf $(VENV) build .mypy_cache .pytest_cache .ruff_cache .import_linter_cache .hypothesis

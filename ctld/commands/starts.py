@@ -61,5 +61,12 @@ def _evict(state: State, eviction: Eviction) -> Iterator[Event]:
         mode, grace_s = terms_of_eviction(cluster, run.route)
         again = mode == "REQUEUE" and can_requeue(state.jobs[eviction.job_id])
         cause = f"it was preempted by job {eviction.for_job}"
-        stop = Stop(JobState.PREEMPTED, SYSTEM_UID, again, grace_s=grace_s, cause=cause)
+        stop = Stop(
+            JobState.PREEMPTED,
+            SYSTEM_UID,
+            again,
+            grace_s=grace_s,
+            cause=cause,
+            for_job=eviction.for_job,
+        )
         yield ev.Stopping(eviction.job_id, stop)
