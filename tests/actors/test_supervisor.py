@@ -4,6 +4,7 @@ import contextlib
 import gc
 
 import pytest
+import structlog
 import trio
 
 from ctld.actors import post
@@ -48,10 +49,17 @@ class Actors:
     async def wait_for(self, job_id, *expected):
         columns = ["job_state", "state_reason"]
         with trio.fail_after(60):
-            while (await self.ask("jobs", columns=columns, jobs=[str(job_id)]))["ok"] != tuple(
-                zip(expected)
-            ):
+            while True:
+                reply = await self.ask("jobs", columns=columns, jobs=[str(job_id)])
+                if reply.get("ok") == tuple(zip(expected)):
+                    return
                 await trio.sleep(0.01)
+
+
+@pytest.fixture(autouse=True)
+def _quiet():
+    with structlog.testing.capture_logs():
+        yield
 
 
 @contextlib.asynccontextmanager
@@ -124,7 +132,7 @@ async def test_a_command_that_crashes_the_job_store_is_refused_and_changes_nothi
 async def test_an_actor_whose_mailbox_overflows_catches_up(autojump_clock, monkeypatch):
     monkeypatch.setattr(post, "MAILBOX_SIZE", 2)
     async with running() as actors:
-        for _ in range(3):
+        for _ in range(6):
             actors.world.post.tell(post.PRIORITY, NodesHeard())
         await actors.wait_for(await actors.submit(), "RUNNING", "None")
         assert actors.world.counters["restarts_priority"] >= 1

@@ -207,9 +207,7 @@ def main():
             peer, ratio = figure(slurm[key], unit), f"{gain:.3g} times"
         print(f"| {work} | {figure(own[key], unit)} | {peer} | {ratio} |")
     print(f"\n`python -c pass` takes {figure(own['python'], 'ms')}.")
-    print(
-        f"With this machine as the one node, and so in cgroups, the array runs {confined:,.0f} jobs/s."
-    )
+    print(f"On this machine's own CPUs, in cgroups, the array runs {confined:,.0f} jobs/s.")
     if script := os.environ.get("HYPERQUEUE_RATE"):
         rate = subprocess.run(
             ["bash", script, str(ARRAY)], capture_output=True, text=True, check=True
