@@ -1,16 +1,39 @@
 """`ctld replay`."""
 
+import gc
+import os
+import sys
+import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ctld.cli.common import StateDir, state_folder
-from ctld.cli.stored import reporting_log_failures
+from clients.running import warn
+from ctld.cli.common import StateDir, fail, state_folder
+from ctld.cli.stored import reading_option, reporting_log_failures
 from ctld.cli.verification import verify_folder
+from protocol.paths import SOCKET_NAME, SOCKET_VARIABLE
+from protocol.values import format_instant, is_number
+
+if TYPE_CHECKING:
+    from ctld.log.reader import Reader
+    from ctld.sim.replay import Instant
+
+COMMANDS = ("squeue", "sinfo", "sprio", "sshare", "sacct", "scontrol", "sacctmgr", "seff")
+# By module, since the squeue on PATH may be Slurm's.
+_CLIENT = "from clients import running, {0}; running.run('{0}', {0}.main)"
 
 
 def replay(
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- COMMAND...]", help=f"One of {', '.join(COMMANDS)}."),
+    ] = None,
+    until: Annotated[
+        str | None,
+        typer.Option(metavar="SEQ|TIME", help="The last event, or the moment. By default the end."),
+    ] = None,
     state_dir: StateDir = None,
     verify: Annotated[
         bool,
@@ -21,20 +44,63 @@ def replay(
         ),
     ] = False,
 ) -> None:
-    """Rebuild the state from the log. It never writes, and the controller need not run."""
-    folder = state_folder(state_dir)
-    with reporting_log_failures():
-        print(verify_folder(folder) if verify else _summary(folder))
+    """Rebuild any past state from the log, and run a read-only command against it.
 
-
-def _summary(folder: Path) -> str:
+    It never writes, and the controller need not run.
+    """
     from ctld.log.opening import open_reader
 
-    with open_reader(folder) as reader:
-        state = reader.state_at(reader.last_seq())
-    running = len(state.cluster.runs)
-    return f"After event {state.seq}: {running} running, {state.job_count - running} pending"
+    if command and Path(command[0]).name not in COMMANDS:
+        fail(f"a replay is read-only, and runs only {', '.join(COMMANDS)}: not {command[0]}")
+    folder = state_folder(state_dir)
+    with reporting_log_failures():
+        if verify:
+            print(verify_folder(folder), file=sys.stderr if command else sys.stdout)
+            if until is None and not command:
+                return
+        with open_reader(folder) as reader:
+            instant = _open(reader, until)
+            if command:
+                raise typer.Exit(_run(instant, command))
+    state, running = instant.state, len(instant.state.cluster.runs)
+    counts = f"{running} running, {state.job_count - running} pending"
+    print(f"After event {state.seq}, at {format_instant(instant.now)}: {counts}")
+
+
+def _open(reader: "Reader", until: str | None) -> "Instant":
+    from ctld.log.listing import last_seq_by, parse_time
+    from ctld.sim.replay import Instant
+
+    gc.disable()  # The state has no cycles, and scanning it as it grows would double the time.
+    if until is None:
+        return Instant(reader, reader.last_seq())
+    now = time.time()
+    with reading_option("--until"):
+        seq = last_seq_by(reader, until, now)
+        first, last = (0.0, 0.0) if is_number(until) else parse_time(until, now)
+    if first > now:
+        warn(f"ctld: {format_instant(first)} has not come yet, so this is the present")
+    elif first and not seq:
+        fail(f"the log begins after {format_instant(first)}")
+    return Instant(reader, seq, min(last, now))
+
+
+def _run(instant: "Instant", command: list[str]) -> int:
+    import tempfile
+
+    import trio
+
+    from ctld.sim.replay import serve_during
+
+    client = [sys.executable, "-P", "-c", _CLIENT.format(Path(command[0]).name), *command[1:]]
+    with tempfile.TemporaryDirectory(prefix="ctld-replay-") as folder:
+        socket = Path(folder, SOCKET_NAME)
+        environment = os.environ | {SOCKET_VARIABLE: str(socket), "CTLD_NOW": str(instant.now)}
+        try:
+            return trio.run(serve_during, instant, socket, client, environment)
+        except* KeyboardInterrupt:
+            raise typer.Abort from None
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(replay)
+    app.command(context_settings={"allow_interspersed_args": False})(replay)

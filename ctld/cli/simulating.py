@@ -1,0 +1,102 @@
+"""What `ctld simulate` and `ctld whatif` share."""
+
+import contextlib
+import gc
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from clients.running import Failure, escape
+from ctld.cli.stored import reporting_log_failures
+
+if TYPE_CHECKING:
+    from ctld.sim.records import Course
+    from ctld.sim.tables import Table
+    from ctld.sim.workload import Causes, Workload
+
+AccountsFile = Annotated[
+    Path | None,
+    typer.Option(metavar="F", help="Accounts, QOS and limits, as a file of sacctmgr commands."),
+]
+ReportFile = Annotated[
+    Path | None, typer.Option(metavar="F.html", help="Write a report with charts, as one file.")
+]
+
+
+@contextlib.contextmanager
+def simulating(report: Path | None) -> Iterator[None]:
+    """Ends the command with a message on bad input, and before a long run if it would be lost."""
+    from ctld.config.load import ConfigError
+    from ctld.sim.workload import Unusable
+
+    gc.freeze()
+    gc.set_threshold(100_000, 50, 1_000_000)  # Records pile up, and have no cycles.
+    with reporting_log_failures():
+        if report:
+            _check_report(report)
+        try:
+            yield
+        except (ConfigError, Unusable) as error:
+            raise Failure(str(error)) from None
+
+
+def _check_report(path: Path) -> None:
+    if not all(map(importlib.util.find_spec, ("plotly", "jinja2"))):
+        raise Failure("a report needs plotly and jinja2: pip install 'ctld[report]'")
+    if path.suffix.lower() not in (".html", ".htm"):  # Nor can a slip then overwrite a trace.
+        raise Failure(f"the report's name must end in .html: {path}")
+    if path.is_dir() or not os.access(path.parent, os.W_OK):
+        raise Failure(f"{path}: the report cannot be written there")
+
+
+@contextlib.contextmanager
+def progress(what: str, total: int) -> Iterator[Callable[[int], None]]:
+    if not sys.stderr.isatty():
+        yield lambda done: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, refresh_per_second=4) as bars:
+        bar = bars.add_task(what, total=total)
+        yield lambda done: bars.update(bar, completed=done)
+
+
+def play(what: str, workload: "Workload", jobs: int) -> "Course":
+    from ctld.sim.simulation import Simulation
+
+    with progress(what, jobs) as advance:
+        return Simulation(workload).run(advance)
+
+
+def left_out(course: "Course") -> dict[str, "Causes"]:
+    return {"Jobs refused": course.refused, "Jobs that would wait for ever": course.stuck}
+
+
+def causes_json(kinds: Mapping[str, "Causes"]) -> dict[str, object]:
+    found: dict[str, object] = {}
+    for name, causes in kinds.items():
+        found[name] = causes.total
+        found[f"{name}_causes"] = [
+            {"cause": cause, "count": each.count, "first": each.example}
+            for cause, each in causes.items()
+        ]
+    return found
+
+
+def show(notes: Iterable[str], tables: Iterable["Table"]) -> None:
+    blocks = [list(map(escape, notes)), *map(_lines, tables)]
+    print("\n\n".join("\n".join(lines) for lines in blocks if lines))
+
+
+def _lines(table: "Table") -> list[str]:
+    rows = [list(map(escape, row)) for row in (table.header, *table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    sides = ["<" if at < table.text_columns else ">" for at in range(len(widths))]
+    layout = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
+    return [*filter(None, [table.title]), *(layout.format(*row).rstrip() for row in rows)]

@@ -1,0 +1,90 @@
+"""`ctld whatif`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ctld.cli import simulating
+from ctld.cli.common import Json, StateDir, fail, state_folder
+
+if TYPE_CHECKING:
+    from ctld.sim.comparison import Comparison
+    from ctld.sim.past import Past
+
+_GROUPS_PRINTED = 20
+_GROUPS_REPORTED = 2000
+
+
+def whatif(
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="F",
+            help="A slurm.conf. If it names no nodes, it changes only the keys that it has.",
+        ),
+    ] = None,
+    accounts: simulating.AccountsFile = None,
+    state_dir: StateDir = None,
+    as_json: Json = False,
+    report: simulating.ReportFile = None,
+) -> None:
+    """Run the cluster's own history under another policy, and show who gains and who loses.
+
+    It never writes to the state folder, and the controller need not run.
+    """
+    import json
+
+    from ctld.sim import tables
+    from ctld.sim.alternative import under
+    from ctld.sim.comparison import compare
+
+    with simulating.simulating(report):
+        workload, happened = _read(state_folder(state_dir))
+        changed = under(workload, config, accounts) if config or accounts else None
+        unchanged = simulating.play("The real policy", workload, len(happened.records))
+        course = (
+            simulating.play("What if", changed, len(happened.records)) if changed else unchanged
+        )
+        comparison = compare(happened, unchanged, course)
+        notes = tables.verdict(comparison)
+        first = [tables.comparison_table(comparison)]
+        first += tables.causes_tables(simulating.left_out(course))
+        if as_json:
+            causes = simulating.causes_json({"refused": course.refused, "stuck": course.stuck})
+            print(json.dumps(_plain(comparison) | causes))
+        else:
+            simulating.show(notes, first + tables.group_tables(comparison, _GROUPS_PRINTED))
+        if report:
+            from ctld.sim.report import write_report
+
+            names = " and ".join(path.name for path in (config, accounts) if path)
+            title = f"What if the cluster had run under {names or 'the same policy'}"
+            shown = first + tables.group_tables(comparison, _GROUPS_REPORTED)
+            courses = {tables.HAPPENED: happened, tables.WHATIF: course}
+            write_report(report, title, notes, shown, courses, is_dated=True)
+
+
+def _read(folder: Path) -> "Past":
+    from ctld.log.opening import open_reader
+    from ctld.sim.past import read_past
+
+    with (
+        open_reader(folder) as reader,
+        simulating.progress("Reading", reader.last_seq()) as advance,
+    ):
+        past = read_past(reader, advance)
+    if not past.happened.records:
+        fail(f"the log in {folder} has no jobs yet")
+    return past
+
+
+def _plain(comparison: "Comparison") -> dict[str, object]:
+    parts = comparison._asdict()
+    groups = parts.pop("groups")
+    by_group = {f"by_{name}": [each._asdict() for each in some] for name, some in groups.items()}
+    return {"jobs": comparison.total.jobs} | {n: p._asdict() for n, p in parts.items()} | by_group
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(whatif)

@@ -1,0 +1,1 @@
+"""Replay, simulation, what-if, chaos and reports."""

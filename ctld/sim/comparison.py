@@ -1,0 +1,91 @@
+"""Who gains and who loses between two schedules of one workload, and how far one can trust that."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ctld.sim.records import Course
+from ctld.sim.summary import JobTimes, Summary, by_job, summarise
+
+GROUPINGS = ("user", "account", "partition", "qos")
+# A simulation starts jobs with no delay, where the controller took some milliseconds.
+SAME_WAIT_S = 1.0
+
+Jobs = dict[str, JobTimes]
+
+
+class Fidelity(NamedTuple):
+    """The simulation under the real policy, against what happened."""
+
+    jobs: int
+    reproduced: int  # Jobs that started in both or in neither, after the same wait.
+    share_reproduced: float
+    mean_error_s: float
+    max_error_s: float
+
+
+class Group(NamedTuple):
+    """Waits are means. A job that was cancelled first waited until then."""
+
+    name: str
+    jobs: int
+    happened_wait_s: float
+    unchanged_wait_s: float
+    whatif_wait_s: float
+    change_s: float  # From unchanged to what-if, so that the simulation's own error cancels out.
+    sooner: int
+    later: int
+    shut_out: int  # Jobs that had started, and now are refused or wait for ever.
+
+
+class Comparison(NamedTuple):
+    happened: Summary
+    unchanged: Summary
+    whatif: Summary
+    fidelity: Fidelity
+    total: Group
+    groups: dict[str, list[Group]]  # By grouping; those that gain most come first.
+
+
+def compare(happened: Course, unchanged: Course, whatif: Course) -> Comparison:
+    courses = happened, unchanged, whatif
+    real, same, other = ({r.label: times for r, times in by_job(c.records)} for c in courses)
+    groups = {}
+    for grouping in GROUPINGS:
+        members: dict[str, list[str]] = {}
+        for label, times in real.items():
+            members.setdefault(getattr(times.route, grouping), []).append(label)
+        found = (_group(name, labels, real, same, other) for name, labels in members.items())
+        groups[grouping] = sorted(found, key=lambda each: (each.change_s, each.name))
+    total = _group("all", list(real), real, same, other)
+    summaries = summarise(happened), summarise(unchanged), summarise(whatif)
+    return Comparison(*summaries, _fidelity(real, same), total, groups)
+
+
+def _fidelity(real: Jobs, same: Jobs) -> Fidelity:
+    pairs = [(times, same[label]) for label, times in real.items() if label in same]
+    errors_s = [abs(one.wait_s - other.wait_s) for one, other in pairs]
+    reproduced = sum(
+        one.started == other.started and error_s <= SAME_WAIT_S
+        for (one, other), error_s in zip(pairs, errors_s, strict=True)
+    )
+    mean_s, max_s = sum(errors_s) / (len(pairs) or 1), max(errors_s, default=0.0)
+    return Fidelity(len(real), reproduced, reproduced / (len(real) or 1), mean_s, max_s)
+
+
+def _group(name: str, labels: list[str], real: Jobs, same: Jobs, other: Jobs) -> Group:
+    common = [label for label in labels if label in same and label in other]
+    waits_s = np.array([[jobs[label].wait_s for label in common] for jobs in (real, same, other)])
+    happened_s, unchanged_s, whatif_s = (waits_s.sum(axis=1) / (len(common) or 1)).tolist()
+    changes_s = waits_s[2] - waits_s[1]
+    return Group(
+        name,
+        len(labels),
+        happened_s,
+        unchanged_s,
+        whatif_s,
+        whatif_s - unchanged_s,
+        int((changes_s < -SAME_WAIT_S).sum()),
+        int((changes_s > SAME_WAIT_S).sum()),
+        sum(label in same and same[label].started and label not in other for label in labels),
+    )

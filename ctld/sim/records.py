@@ -1,0 +1,51 @@
+"""What became of each job, in the same form whether it really happened or was simulated."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import attrs
+
+from ctld.model import spans
+from ctld.model.jobs import NO_TASK, Job, JobState, Route, Share
+from ctld.sim.workload import Causes
+
+
+class Record(NamedTuple):
+    """One attempt. One that never started has no shares, and `started_at` is when it gave up."""
+
+    label: str
+    name: str
+    route: Route
+    queued_at: float
+    started_at: float
+    ended_at: float
+    state: JobState
+    attempt: int
+    run_s: float = 0.0  # Without the time for which it was suspended.
+    shares: tuple[Share, ...] = ()
+
+
+@attrs.define
+class Course:
+    records: list[Record] = attrs.field(factory=list)  # A job's attempts are in order.
+    cpus: dict[str, int] = attrs.field(factory=dict)  # By node, for all that were ever there.
+    refused: Causes = attrs.field(factory=Causes)
+    stuck: Causes = attrs.field(factory=Causes)  # Jobs that would have waited for ever.
+
+
+def task_label(label: str, task: int) -> str:
+    return label if task == NO_TASK else f"{label}_{task}"
+
+
+def records_of(job: Job, label: str, ended_at: float) -> Iterator[Record]:
+    """Several, for the record that stands for an array's waiting tasks."""
+    name, terms, run = job.spec.name, job.spec.terms, job.run
+    if run:
+        times = job.submitted_at, run.started_at, ended_at
+        label, run_s = task_label(label, job.task), run.elapsed_s(ended_at)
+        yield Record(label, name, run.route, *times, job.state, job.attempt, run_s, run.shares)
+        return
+    route = Route(terms.user, terms.account, terms.partitions[0], terms.qos[0])
+    times = job.submitted_at, ended_at, ended_at
+    for task in spans.indexes(job.waiting_tasks) if job.waiting_tasks else [job.task]:
+        yield Record(task_label(label, task), name, route, *times, job.state, job.attempt)

@@ -1,0 +1,124 @@
+import json
+
+import pytest
+
+from ctld.log.memory import MemoryDisk
+from ctld.model import job_events as ev
+from ctld.model.jobs import JobState, Outcome
+from ctld.model.nodes import NodesChanged, NodeStatus
+from ctld.sim.comparison import compare
+from ctld.sim.past import read_past
+from ctld.sim.simulation import Simulation
+from ctld.sim.workload import Circumstance, Intervention
+from tests.sim.workloads import (
+    START,
+    Recorder,
+    arrival,
+    ctld,
+    ctld_json,
+    eventful,
+    save_history,
+    workload,
+)
+
+NODES = "emulated"
+CONFIG = "NodeName=n1 CPUs=4\nPartitionName=main Nodes=ALL Default=YES\n"
+SMALL_FIRST = "PriorityWeightJobSize=1000\nPriorityFavorSmall=YES\n"
+# ada fills the node and queues more of the same. ben's small job comes last.
+JOBS = [arrival(1, 0, 100, 4), arrival(2, 1, 100, 4), arrival(3, 2, 10, 1, user=1)]
+
+
+@pytest.fixture
+def whatif(tmp_path):
+    def run(actions, option, text, command=ctld_json):
+        state_dir = tmp_path / f"state{len(list(tmp_path.iterdir()))}"
+        save_history(workload(CONFIG, actions), state_dir)
+        (tmp_path / "change").write_text(text)
+        return command("whatif", "--state-dir", state_dir, option, tmp_path / "change")
+
+    return run
+
+
+def changes_s(found):
+    return {each["name"]: each["change_s"] for each in found["by_user"]}
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_unchanged_policy_reproduces_a_history(seed):
+    disk = MemoryDisk()
+    list(Recorder(disk.open_log()).play(eventful(seed)))
+    played, happened = read_past(disk.open_reader())
+    again = Simulation(played).run()
+    fidelity = compare(happened, again, again).fidelity
+    assert fidelity.reproduced == fidelity.jobs >= 30
+
+
+def test_a_pruned_log_is_taken_up_from_its_first_snapshot():
+    disk = MemoryDisk()
+    log = disk.open_log()
+    jobs = [*JOBS, arrival(4, 3, 10, 4, array="0-2"), arrival(5, 50, 10, after=2)]
+    list(Recorder(log).play(workload(CONFIG, jobs), is_snapshot_due=lambda s: s.time == START + 3))
+    list(log.prune(disk.open_reader().snapshots()[0].seq))
+    played, happened = read_past(disk.open_reader())
+    again = Simulation(played).run()
+    assert compare(happened, again, again).fidelity[:2] == (7, 7)
+
+
+def test_it_shows_who_gains_and_who_loses(whatif):
+    found = whatif(JOBS, "--config", SMALL_FIRST)
+    assert changes_s(found) == {"ben": -100, "ada": 5}
+    assert found["fidelity"]["share_reproduced"] == 1
+    assert (found["happened"]["max_wait_s"], found["whatif"]["max_wait_s"]) == (198, 109)
+    assert [each["name"] for each in found["by_partition"] + found["by_qos"]] == ["main", "normal"]
+    text = whatif(JOBS, "--config", SMALL_FIRST, ctld).stdout
+    assert "1 would start sooner, 1 later" in text and "reproduces 3 of 3 waits" in text
+
+
+def test_more_nodes_or_fewer(whatif):
+    assert whatif(JOBS, "--config", CONFIG.replace("n1", "n[1-3]"))["whatif"]["max_wait_s"] == 0
+    found = whatif(JOBS, "--config", "NodeName=other CPUs=2\n")
+    assert (found["refused"], found["total"]["shut_out"], found["whatif"]["jobs"]) == (2, 2, 1)
+
+
+def test_a_partition_line_changes_that_partition(whatif):
+    found = whatif(JOBS, "--config", "PartitionName=main Nodes=n1 MaxTime=5\n")
+    assert found["stuck_causes"][0]["cause"] == "PartitionTimeLimit"
+
+
+def test_other_limits(whatif):
+    jobs = [arrival(n, n, 100) for n in range(1, 5)] + [arrival(5, 5, 100, user=1)]
+    found = whatif(jobs, "--accounts", "sacctmgr modify qos normal set MaxJobsPerUser=2")
+    assert changes_s(found) == {"ben": -96, "ada": 49}
+    assert "line 1" in whatif(jobs, "--accounts", "modify qos gold set Priority=1", ctld).stderr
+
+
+def test_dependencies_cancellations_and_outages_still_hold(whatif):
+    actions = [
+        *JOBS,
+        arrival(4, 3, 10, user=2, after=3),
+        arrival(5, 4, 10, user=3),
+        Intervention(START + 50, "5", None, ev.Ended(0, Outcome(JobState.CANCELLED))),
+        Circumstance(START + 90, NodesChanged("n1", NodeStatus(True, drain=True))),
+        Circumstance(START + 130, NodesChanged("n1", NodeStatus(True))),
+    ]
+    found = whatif(actions, "--config", SMALL_FIRST)
+    waits_s = {each["name"]: each["whatif_wait_s"] for each in found["by_user"]}
+    assert (waits_s["ben"], waits_s["chen"], waits_s["dara"]) == (128, 137, 46)
+
+
+def test_the_history_of_a_live_cluster(cluster):
+    assert "no jobs" in cluster.refused("ctld whatif")
+    cluster.run("scontrol update partition main State=DOWN")
+    brief = {"CTLD_EMULATE_SECONDS": "0.1"}
+    first = cluster.submit("-n4", env=brief)
+    last = cluster.submit(f"-n2 -a 1-3 -d afterok:{first}", env=brief)
+    cluster.run(f"scancel {cluster.submit('-n4')}")
+    cluster.run(f"scontrol update job {last} Nice=5")
+    cluster.run("scontrol update partition main State=UP")
+    cluster.run(f"scontrol wait {last}")
+    cluster.wait_for_state(cluster.submit("-n4"), "RUNNING")
+    cluster.submit("-n4")
+    found = json.loads(cluster.run(f"ctld whatif --config {cluster.config} --json"))
+    assert (found["jobs"], found["happened"]["jobs"], found["whatif"]["jobs"]) == (7, 5, 5)
+    assert found["whatif"] == found["unchanged"]
+    assert found["whatif"]["max_wait_s"] > 0.1
