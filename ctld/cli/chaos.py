@@ -47,11 +47,11 @@ def chaos(
 
 
 def _parse_seeds(text: str) -> range:
-    if match := re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", text.strip()):
-        first, last = int(match[1]), int(match[2] or match[1])
-        if first <= last:
-            return range(first, last + 1)
-    fail(f"--seeds takes a number or a rising range, such as 1-1000, not {text!r:.40}")
+    match = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", text.strip())
+    seeds = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+    if not seeds:
+        fail(f"--seeds takes a number or a rising range, such as 1-1000, not {text!r:.40}")
+    return seeds
 
 
 def _describe(report: "Report") -> str:

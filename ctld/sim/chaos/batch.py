@@ -3,7 +3,9 @@
 import gc
 import hashlib
 import multiprocessing
+import os
 import signal
+import time
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -25,6 +27,8 @@ def run_seeds(seeds: range, processes: int, failures_dir: Path) -> Iterator[Repo
 
 def _prepare() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends the pool.
+    os.environ["TZ"] = "UTC"  # Some refusals name an hour, and the log keeps them.
+    time.tzset()
     gc.freeze()
     gc.set_threshold(50_000)
 

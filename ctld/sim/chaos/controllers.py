@@ -1,7 +1,6 @@
 """The controllers that lead one log in turn, each a life of the real supervisor and its actors."""
 
 import math
-import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -36,13 +35,14 @@ class Controllers:
         self, stage: Stage, network: Network, disk: MemoryDisk, nursery: trio.Nursery
     ) -> None:
         self.stage, self.network, self.disk = stage, network, disk
+        self.rng = stage.dice("controllers")
         self.config = Config()  # What the file says.
         self.lives: list[Life] = []  # The leader comes last.
         self.epoch = 0
         self.full_until = -math.inf
         self.crash_at_write = ""
-        self.slow_disk = stage.chance(0.5)
-        self.snapshot_events = stage.rng.choice((20, 60, 100_000))
+        self.slow_disk = self.rng.chance(0.5)
+        self.snapshot_events = self.rng.choice((20, 60, 100_000))
         self._nursery = nursery
 
     @property
@@ -57,7 +57,7 @@ class Controllers:
     def crash(self, life: "Life") -> None:
         """As `kill -9` would. The leader is started again after a while."""
         if life is self.leader:
-            down_s = self.stage.rng.choice((0, 0, 0.1, 1, 3))
+            down_s = self.rng.choice((0, 0, 0.1, 1, 3))
             self.stage.hinder(down_s)
             self._nursery.start_soon(self._start_after, down_s)
         if life in self.lives:
@@ -73,7 +73,8 @@ class Controllers:
         listening = [life for life in self.lives if life.is_listening]
         if not listening:
             raise ConnectionRefusedError("no controller is listening")
-        life = self.stage.rng.choice(listening)
+        awake = [life for life in listening if life.machine.cut_until <= trio.current_time()]
+        life = self.rng.choice(listening + 3 * awake)
         return *self.network.join(machine, life.machine, numbered=numbered), life
 
 
@@ -91,7 +92,7 @@ class Life:
         self._world = World(
             now=self._stage.now,
             run_blocking=self._run_blocking,
-            rng=random.Random(self._stage.rng.random()),
+            rng=self._stage.dice("world", controllers.rng.random()),
             slice_s=0,
             snapshot_events=controllers.snapshot_events,
         )
@@ -148,8 +149,8 @@ class Life:
 
     async def _take_time(self) -> None:
         until = self.machine.cut_until
-        if self._all.slow_disk and self._stage.chance(0.3):
-            until = max(until, trio.current_time() + self._stage.rng.uniform(0, _LONGEST_WRITE_S))
+        if self._all.slow_disk and self._all.rng.chance(0.3):
+            until = max(until, trio.current_time() + self._all.rng.uniform(0, _LONGEST_WRITE_S))
         if until <= trio.current_time():
             await trio.lowlevel.cancel_shielded_checkpoint()
             return
@@ -169,7 +170,7 @@ class Life:
             stage.hinder(1)
             raise DiskFull("there is no room for the log")
         moment, controllers.crash_at_write = controllers.crash_at_write, ""
-        if not moment or moment == AFTER or (moment == DURING and stage.chance(0.5)):
+        if not moment or moment == AFTER or (moment == DURING and controllers.rng.chance(0.5)):
             controllers.disk.commit(statements)
         if moment:
             stage.faults[f"crash the controller {moment} a commit"] += 1

@@ -23,7 +23,7 @@ class Faults:
         processes: Processes,
         clients: Machine,
     ) -> None:
-        self._stage, self._rng = stage, stage.rng
+        self._stage, self._rng = stage, stage.dice("faults")
         self._controllers, self._hosts, self._processes = controllers, hosts, processes
         self._clients = clients
 
@@ -59,7 +59,7 @@ class Faults:
             if leader := self._controllers.leader:
                 self._stage.faults[f"kill {name}"] += 1
                 leader.supervisor.kill(name)
-            if self._stage.chance(0.5):
+            if self._rng.chance(0.5):
                 await self._stage.few_checkpoints()
 
     async def _crash_controller(self) -> None:
@@ -96,8 +96,16 @@ class Faults:
         await trio.sleep(noticed_s)
         controllers.epoch += 1
         controllers.start()
-        await trio.sleep_until(old.machine.cut_until + self._rng.choice((0.1, 3)))
+        self._send_agents_searching()
+        await trio.sleep_until(old.machine.cut_until)
+        self._send_agents_searching()
+        await trio.sleep(self._rng.choice((0.2, 3)))
         controllers.crash(old)  # If no write has told it yet, it sees now that its lock is gone.
+
+    def _send_agents_searching(self) -> None:
+        for host in self._hosts:
+            if self._rng.chance(0.6):
+                host.machine.drop_connections()
 
     async def _garble(self) -> None:
         mishaps, kind = (
@@ -122,7 +130,7 @@ class Faults:
 
     async def _kill_agent(self) -> None:
         await self._strike("kill an agent")
-        if self._stage.chance(0.7):
+        if self._rng.chance(0.7):
             self._rng.choice(self._hosts).kill_agent(0)
             return
         self._unlucky_host().kill_agent(down_s := self._spell_s())

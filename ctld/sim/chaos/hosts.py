@@ -1,6 +1,5 @@
 """Compute hosts: the real agent, over a launcher whose processes are make-believe."""
 
-import random
 import signal
 from functools import partial
 
@@ -9,13 +8,13 @@ import trio
 from ctld.agent import service
 from ctld.agent.emulation import EmulatedLauncher, Fate
 from ctld.agent.launcher import orders
-from ctld.agent.runs import BATCH, NOTICE
+from ctld.agent.runs import NOTICE
 from ctld.sim.chaos.audit.processes import Processes
 from ctld.sim.chaos.controllers import Controllers
 from ctld.sim.chaos.network import End, Machine
-from ctld.sim.chaos.stage import Stage
+from ctld.sim.chaos.stage import Dice, Stage
 
-_RUN_TIMES_S = (0, 0.01, 0.5, 1, 2, 2, 3, 5, 8)
+_RUN_TIMES_S = (0, 0.01, 1, 2, 2, 3, 3, 5, 8)
 
 
 class Host:
@@ -34,7 +33,7 @@ class Host:
 
     async def run(self) -> None:
         while True:
-            rng = random.Random(self._stage.rng.random())
+            rng = self._stage.dice("agent", self.nodes, trio.current_time())
             settings = service.Settings(self._dial, fence=self._fence, rng=rng, longest_retry_s=1)
             with trio.CancelScope() as self._agent:
                 await service.serve(self.launcher, settings)
@@ -72,42 +71,41 @@ class _Launcher(EmulatedLauncher):
     async def receive(self) -> list[orders.Notice]:
         notices = await super().receive()
         for notice in notices:
-            if isinstance(notice, orders.Exited) and notice.task == BATCH:
+            if isinstance(notice, orders.Exited):
                 self._processes.exited(notice)
                 self._stage.stir()
         return notices
 
 
 def _spawn(stage: Stage, host: Host, processes: Processes, spawn: orders.Spawn) -> Fate:
-    exited = orders.Exited(spawn.run, spawn.task)
+    exited, rng = orders.Exited(spawn.run, spawn.task), stage.dice(spawn.run, spawn.task)
     if spawn.task == NOTICE:
         return Fate(exited)
-    if spawn.task == BATCH:
+    if spawn.payload:
         stage.report(processes.spawned(spawn, host.nodes))
-    if host.is_ailing and stage.chance(0.3):
+    if host.is_ailing and rng.chance(0.3):
         stage.faults["fail a process through its node's fault"] += 1
         processes.excuse(host.nodes)
-        return _ailment(stage, exited)
-    if spawn.task == BATCH:
-        return _job(stage, exited)
-    return Fate(exited, stage.rng.choice((0, 0, 0.3)))
+        return _ailment(rng, exited, spawn.payload)
+    if spawn.payload:
+        return _job(rng, exited)
+    return Fate(exited, rng.choice((0, 0, 0.3)))
 
 
-def _ailment(stage: Stage, exited: orders.Exited) -> Fate:
-    if exited.task != BATCH:
+def _ailment(rng: Dice, exited: orders.Exited, is_payload: bool) -> Fate:
+    if not is_payload:
         return Fate(exited._replace(code=1))
-    if stage.chance(0.5):
+    if rng.chance(0.5):
         return Fate(exited._replace(failure="fork: out of memory", node_at_fault=True))
     return Fate(exited, 15, (signal.SIGTERM, signal.SIGKILL))
 
 
-def _job(stage: Stage, exited: orders.Exited) -> Fate:
-    rng = stage.rng
-    if stage.chance(0.03):
+def _job(rng: Dice, exited: orders.Exited) -> Fate:
+    if rng.chance(0.03):
         return Fate(exited._replace(failure="the working directory is missing"))
-    if stage.chance(0.03):
+    if rng.chance(0.03):
         exited = exited._replace(signal=signal.SIGKILL, run_usage=(0.0, 0.0, 1 << 20, 1))
-    elif stage.chance(0.3):
+    elif rng.chance(0.3):
         exited = exited._replace(code=rng.randint(1, 99))
     run_s = rng.choice(_RUN_TIMES_S) * rng.choice((1, 1, rng.random()))
-    return Fate(exited, run_s, (signal.SIGTERM, signal.SIGUSR1) if stage.chance(0.3) else ())
+    return Fate(exited, run_s, (signal.SIGTERM, signal.SIGUSR1) if rng.chance(0.3) else ())

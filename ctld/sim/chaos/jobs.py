@@ -17,7 +17,7 @@ class JobMaker:
     """The audit reads a job's mark from its WCKey, and its dependency from its comment."""
 
     def __init__(self, stage: Stage, site: Site) -> None:
-        self._stage, self._rng, self._site = stage, stage.rng, site
+        self._stage, self._rng, self._site = stage, stage.dice("jobs"), site
         self._rates: dict[str, float] = {}
         self.job_ids: list[int] = []  # Those that have been acknowledged.
 
@@ -25,12 +25,12 @@ class JobMaker:
         """In one seed a feature is absent, in another it is twice as common as usual."""
         if feature not in self._rates:
             self._rates[feature] = usual * self._rng.choice((0, 0, 1, 2, 3))
-        return self._stage.chance(self._rates[feature])
+        return self._rng.chance(self._rates[feature])
 
     def job(self, mark: str) -> Fields:
         rng, now = self._rng, self._stage.now()
         options: Fields = {"wckey": mark}
-        job = {"name": rng.choice("xy"), "shape": self._shape(), "terms": self._terms()}
+        job: Fields = {"name": rng.choice("xy"), "shape": self._shape(), "terms": self._terms()}
         if self._wants("array", 0.15):
             job["array"] = rng.choice(("0-1", "0-2", "1-3%1", "0-3%2", "1,4", "0-4:2"))
         if self._wants("dependency", 0.2):
@@ -49,7 +49,7 @@ class JobMaker:
 
     def dependency(self) -> str:
         rng = self._rng
-        if not self.job_ids or self._stage.chance(0.15):
+        if not self.job_ids or self._rng.chance(0.15):
             return "singleton"
         recent = self.job_ids[-4:]
         targets = rng.sample(recent, min(len(recent), rng.choice((1, 1, 2))))
@@ -57,10 +57,10 @@ class JobMaker:
 
     def _shape(self) -> Fields:
         rng, nodes = self._rng, self._site.nodes
-        shape: Fields = {"cpus_per_task": rng.choice((1, 1, 2, 2, 2))}
+        shape: Fields = {"cpus_per_task": rng.choice((1, 1, 2, 2))}
         if self._wants("loose", 0.1):
             shape |= rng.choice(_LOOSE_SHAPES)
-        elif self._stage.chance(0.3):
+        elif self._rng.chance(0.35):
             shape["min_nodes"] = shape["max_nodes"] = rng.randint(2, min(3, len(nodes)))
         elif self._wants("pinned", 0.15):
             shape[rng.choice(("nodelist", "exclude"))] = rng.choice(nodes)
@@ -81,7 +81,7 @@ class JobMaker:
         terms: Fields = {"partitions": self.some_of(site.partitions)}
         if site.has_accounts:
             terms["qos"] = self.some_of(QOS)
-        if self._stage.chance(0.9):
+        if self._rng.chance(0.9):
             terms["limit_s"] = rng.choice(_LIMITS_S)
         if self._wants("time-min", 0.07):
             terms["min_limit_s"] = 2

@@ -25,7 +25,7 @@ class Machine:
 
 class Network:
     def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+        self._stage, self._rng = stage, stage.dice("network")
         self.mishaps: list[str] = []  # Those that now befall messages.
 
     def join(self, caller: Machine, server: Machine, *, numbered: bool) -> tuple["End", "End"]:
@@ -40,16 +40,16 @@ class Network:
         return near, far
 
     def mishap(self, may_repeat: bool) -> str:
-        if not self.mishaps or not self._stage.chance(_MISHAP_RATE):
+        if not self.mishaps or not self._rng.chance(_MISHAP_RATE):
             return ""
-        kind = self._stage.rng.choice(self.mishaps)
+        kind = self._rng.choice(self.mishaps)
         if kind == "repeat" and not may_repeat:
             return ""
         self._stage.faults[f"{kind} a message"] += 1
         return kind
 
     def delay_s(self) -> float:
-        return self._stage.rng.uniform(0, _LONGEST_DELAY_S)
+        return self._rng.uniform(0, _LONGEST_DELAY_S)
 
 
 class End(trio.abc.Stream):
@@ -61,7 +61,7 @@ class End(trio.abc.Stream):
         self, network: Network, machine: Machine, *, numbered: bool, may_repeat: bool
     ) -> None:
         self._network, self._machine = network, machine
-        self._numbered, self._may_repeat = numbered, may_repeat
+        self._numbered, self.may_repeat = numbered, may_repeat
         self._coming: deque[tuple[float, bytes]] = deque()  # An empty one is the stream's end.
         self._readers = trio.lowlevel.ParkingLot()
         self._is_closed = self._is_mute = False
@@ -71,7 +71,7 @@ class End(trio.abc.Stream):
         await trio.lowlevel.checkpoint()
         if self._is_closed:
             raise trio.BrokenResourceError("the connection was reset")
-        mishap = self._network.mishap(self._may_repeat)
+        mishap = self._network.mishap(self.may_repeat)
         if mishap == "drop" or self._is_mute:
             self._is_mute = not self._numbered
             return

@@ -47,7 +47,7 @@ class Report(NamedTuple):
 def run_seed(seed: int, failures_dir: Path | None = None) -> Report:
     """A run that fails leaves its log and configuration in a folder under `failures_dir`."""
     stage, disk = Stage(seed), MemoryDisk()
-    site = Site(stage.rng)
+    site = Site(stage.dice("site"))
     auditor = Auditor(disk.open_reader(), trio.current_time)
     disk.after_write = lambda: stage.report(auditor.catch_up(stage.hindered_until))
     clock = trio.testing.MockClock(autojump_threshold=0)
@@ -95,7 +95,7 @@ async def _set_up(workload: Workload, site: Site) -> None:
 
 
 async def _storm(stage: Stage, workload: Workload, faults: Faults) -> None:
-    count = _LONG_RUN_DEEDS if stage.chance(_LONG_RUNS) else _USUAL_DEEDS
+    count = _LONG_RUN_DEEDS if stage.dice("length").chance(_LONG_RUNS) else _USUAL_DEEDS
     async with trio.open_nursery() as nursery:
         nursery.start_soon(_do_all, stage, workload.deeds(count), 1.0)
         nursery.start_soon(_do_all, stage, faults.deeds(count // 4), 5.0)
@@ -103,10 +103,11 @@ async def _storm(stage: Stage, workload: Workload, faults: Faults) -> None:
 
 async def _do_all(stage: Stage, deeds: list[Deed], mean_pause_s: float) -> None:
     """Many begin in the same instant, so that they race."""
+    rng = stage.dice("pauses", mean_pause_s)
     async with trio.open_nursery() as nursery:
         for deed in deeds:
-            if stage.chance(0.5):
-                await trio.sleep(stage.rng.expovariate(1 / mean_pause_s))
+            if rng.chance(0.5):
+                await trio.sleep(rng.expovariate(1 / mean_pause_s))
             else:
                 await stage.few_checkpoints()
             nursery.start_soon(deed)

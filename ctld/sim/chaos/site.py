@@ -4,11 +4,11 @@ Each seed takes only some of the features, since a run with all of them at once 
 how they block each other.
 """
 
-import random
 from collections.abc import Iterator
 
 from ctld.config.load import parse
 from ctld.model.config import Config
+from ctld.sim.chaos.stage import Dice
 from ctld.sim.chaos.users import USERS
 
 FEATURES = ("ib", "ssd")
@@ -39,7 +39,7 @@ _SETTINGS: tuple[tuple[float, tuple[str, ...]], ...] = (
     (0.08, ("SelectType=select/linear", "SelectTypeParameters=CR_CPU")),
     (0.15, ("DefMemPerCPU=500", "DefMemPerNode=1000")),
     (0.05, ("MaxMemPerCPU=1000",)),
-    (0.35, ("PreemptType=preempt/qos", "PreemptType=preempt/partition_prio")),
+    (0.45, ("PreemptType=preempt/qos", "PreemptType=preempt/partition_prio")),
     (1, ("PreemptMode=REQUEUE", "PreemptMode=CANCEL")),
     (0.1, ("PreemptExemptTime=0:02",)),
     (1, ("PriorityType=priority/basic", *["PriorityType=priority/multifactor"] * 3)),
@@ -72,13 +72,13 @@ _SETTINGS: tuple[tuple[float, tuple[str, ...]], ...] = (
 
 
 class Site:
-    def __init__(self, rng: random.Random) -> None:
+    def __init__(self, rng: Dice) -> None:
         self._rng = rng
-        self.nodes = tuple(f"n{number}" for number in range(1, rng.randint(2, 5) + 1))
+        self.nodes = tuple(f"n{number}" for number in range(1, rng.choice((2, 2, 3, 3, 5)) + 1))
         host_count = rng.choice((1, 2, 2, 3))
         self.hosts = tuple(filter(None, (self.nodes[at::host_count] for at in range(host_count))))
         self.partitions = ("main", "owned")[: rng.randint(1, 2)]
-        self.has_accounts = rng.random() < 0.7
+        self.has_accounts = rng.chance(0.7)
         self._node_lines = [self._node_line(name) for name in self.nodes]
         self._partition_lines = [self._partition_line(name) for name in self.partitions]
         self._settings = [self._setting(place) for place in range(len(_SETTINGS))]
@@ -98,11 +98,11 @@ class Site:
         """The administrator edits the file."""
         for place in self._rng.sample(range(len(_SETTINGS)), 8):
             self._settings[place] = self._setting(place)
-        self._has_spare ^= self._rng.random() < 0.4
+        self._has_spare ^= self._rng.chance(0.4)
         return self.config()
 
     def _some(self, share: float, *choices: str) -> str:
-        return self._rng.choice(choices) if self._rng.random() < share else ""
+        return self._rng.choice(choices) if self._rng.chance(share) else ""
 
     def _setting(self, place: int) -> str:
         share, choices = _SETTINGS[place]
@@ -147,6 +147,7 @@ class Site:
             yield f"add qos capped {self._some(1, *QOS_LIMITS)}"
         own = f"QOS={','.join(QOS)} {self._some(0.3, *ASSOCIATION_LIMITS)}"
         yield f"add account physics,biology {own}"
-        yield f"add account optics Parent=physics Fairshare=3 {self._some(0.2, *ASSOCIATION_LIMITS)}"
+        own = f"Fairshare=3 {self._some(0.2, *ASSOCIATION_LIMITS)}"
+        yield f"add account optics Parent=physics {own}"
         for user in (each.user for each in USERS):
             yield f"add user {user} Account={ACCOUNTS[user]} {self._some(0.2, *ASSOCIATION_LIMITS)}"

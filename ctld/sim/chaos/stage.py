@@ -11,9 +11,15 @@ from ctld.sim.chaos.audit.violation import Violation
 BEGINNING = 1_800_000_000.0
 
 
+class Dice(random.Random):
+    def chance(self, probability: float) -> bool:
+        return self.random() < probability
+
+
 class Stage:
     def __init__(self, seed: int) -> None:
-        self.rng = random.Random(seed)
+        self._seed = seed
+        self._timing = self.dice("timing")
         self.faults: Counter[str] = Counter()
         self.violations: list[Violation] = []
         self.scope = trio.CancelScope()
@@ -26,8 +32,9 @@ class Stage:
         """The controller's wall clock."""
         return BEGINNING + trio.current_time() + self.clock_error_s
 
-    def chance(self, probability: float) -> bool:
-        return self.rng.random() < probability
+    def dice(self, *purpose: object) -> Dice:
+        """Each part has its own, so a seed tells much the same story after the product changes."""
+        return Dice(f"{self._seed} {purpose}")
 
     def report(self, violations: Iterable[Violation]) -> None:
         """The first finding ends the run, since all that follows it would be suspect."""
@@ -55,5 +62,5 @@ class Stage:
         await self.few_checkpoints()
 
     async def few_checkpoints(self) -> None:
-        for _ in range(int(self.rng.expovariate(1 / 5))):
+        for _ in range(int(self._timing.expovariate(1 / 5))):
             await trio.lowlevel.checkpoint()

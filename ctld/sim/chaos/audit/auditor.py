@@ -63,9 +63,9 @@ class Auditor:
         is_logged = request_id in self._replies
         if refusal and is_logged and is_current:
             yield Violation("a refusal changes nothing", f"{op} was carried out, yet: {refusal}")
-        if op == "submit" and any(isinstance(each, int) for each in value or ()):
-            if not is_logged or self._replies[request_id] != value:
-                yield Violation("what is acknowledged is in the log", f"it lacks jobs {value}")
+        has_jobs = op == "submit" and any(isinstance(each, int) for each in value or ())
+        if has_jobs and self._replies.get(request_id) != value:
+            yield Violation("what is acknowledged is in the log", f"it lacks jobs {value}")
 
     def _take_entry(self, entry: Entry) -> Findings:
         if entry.request_id in self._replies:

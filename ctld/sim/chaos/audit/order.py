@@ -85,7 +85,7 @@ def outranks(ledger: Ledger, one: Candidate, other: Candidate) -> bool:
 
 def _amounts(need: Footprint, cpus: int) -> Counts:
     on_each = need.on_each | Counter(cpu=cpus, node=1)
-    return Counter({name: count * need.node_count for name, count in on_each.items()}, jobs=1)
+    return Counter({name: count * need.node_count for name, count in on_each.items()} | {"jobs": 1})
 
 
 def claim(ledger: Ledger, candidate: Candidate) -> Claim | None:
@@ -118,7 +118,7 @@ def _may_keep(ledger: Ledger, candidate: Candidate) -> set[str]:
 
 
 def check_start(views: Sequence[Ledger], start: Started, at: float) -> Findings:
-    """`views` are the states that the scheduler may have seen. One in which it was right will do."""
+    """`views` are what the scheduler may have seen. One in which it was right will do."""
     wronged = _delayed if start.proposer == "Backfill" else _overtaken
     victims: set[int] | None = None
     for view in reversed(views):

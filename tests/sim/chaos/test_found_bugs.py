@@ -1,0 +1,83 @@
+"""Each bug that a seed has found, told as a story of its own, since seeds drift with the code."""
+
+import math
+
+import pytest
+import trio
+
+from ctld.commands.registry import SYSTEM
+from ctld.commands.starts import Propose
+from ctld.model.jobs import Share
+from ctld.policy.admission import Start
+from ctld.sim.chaos import steps
+from ctld.sim.chaos.users import ROOT
+from protocol.framing import pack_frame
+from tests.commands.desk import Desk
+
+ONE_NODE = "NodeName=n1 CPUs=2\nPartitionName=main Nodes=ALL Default=YES\n"
+TWO_NODES = "NodeName=n[1-2] CPUs=1\nPartitionName=main Nodes=ALL Default=YES\n"
+
+
+async def test_a_retry_on_a_full_disk_gets_the_job_that_it_has_made_already(rig):
+    async def submit(request_id):
+        frame = pack_frame({"op": "submit", "id": request_id, "jobs": [{"hold": True}]})
+        answer, _ = await rig.clients._try(ROOT, frame, is_stream=False)
+        answers.add((request_id, answer.get("ok") or answer["code"]))
+
+    answers = set()
+    await rig.start(ONE_NODE)
+    await submit(b"old")
+    rig.controllers.full_until = math.inf
+    async with trio.open_nursery() as nursery:
+        for request_id in [b"new", b"old"] * 10:
+            nursery.start_soon(submit, request_id)
+    assert answers == {(b"old", (1,)), (b"new", "disk_full")}
+
+
+async def test_schedulers_rest_while_a_job_with_another_candidate_awaits_its_victim(rig):
+    await rig.start(
+        f"{TWO_NODES}PartitionName=owned Nodes=n1 PriorityTier=2\n"
+        "PreemptType=preempt/partition_prio\nPreemptMode=CANCEL"
+    )
+    victim = await rig.allocate(shape={"nodelist": "n1"})
+    await rig.until(lambda: rig.ledger.jobs[victim].run)
+    rig.host.machine.cut_until = trio.current_time() + 3
+    await rig.call("update_node", nodes="n2", state="DRAIN", reason="repairs")
+    await rig.allocate(terms={"partitions": ("main", "owned"), "limit_s": 60})
+    await rig.until(lambda: rig.ledger.jobs[victim].run.stop)
+    await rig.call("update_node", nodes="n2", state="RESUME")
+    await trio.sleep(1)  # Virtual time passes only while every task waits.
+    assert rig.controllers.leader._world.counters["backfill_cycles"] < 5
+
+
+@pytest.mark.parametrize(
+    ("change", "starts"),
+    [(("Duration", "90"), True), (("Duration", "5"), False), (("Nodes", "n2"), False)],
+)
+def test_a_proposed_start_must_still_fit_its_reservation(change, starts):
+    desk = Desk(TWO_NODES)
+    when = [("StartTime", str(int(desk.now))), ("Duration", "60")]
+    settings = [*when, ("Users", "alice"), ("Nodes", "n1")]
+    desk.ask("set_reservation", ROOT, name="course", settings=settings, create=True)
+    job_id = desk.submit(terms={"reservations": ("course",), "limit_s": 600})
+    queue = desk.state.cluster.queue
+    route, shares = queue.lanes(job_id)[0].route, (Share("n1", 1, 1, 0),)
+    proposal = Propose((Start(job_id, route, queue.ask(job_id), shares, 600),))
+    desk.ask("set_reservation", ROOT, name="course", settings=[change])
+    desk.do(proposal, SYSTEM)
+    assert bool(desk.state.jobs[job_id].run) == starts
+
+
+async def test_an_agent_with_no_spool_takes_up_a_running_step(rig, nursery):
+    await rig.start(ONE_NODE)
+    job_id = await rig.allocate()
+    await rig.until(lambda: rig.ledger.jobs[job_id].run)
+    await rig.call("suspend", jobs=[str(job_id)])
+    nursery.start_soon(steps.run_step, rig.stage, rig.clients, ROOT, job_id)
+    await rig.until(lambda: rig.auditor.events["StepStarted"])
+    await trio.sleep(1)
+    rig.host.kill_agent(0)
+    await rig.call("resume", jobs=[str(job_id)])
+    await rig.until(lambda: rig.auditor.events["StepEnded"])
+    await trio.sleep(1)
+    assert rig.ledger.jobs[job_id].run
