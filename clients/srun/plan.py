@@ -46,8 +46,8 @@ class Plan:
     def describe(self, command: list[str]) -> tuple[dict[str, object], list[list[object]]]:
         """The program, and each node's tasks. This opens the files that srun itself uses."""
         values = self._values
-        output = values.get("output", b"all")
-        wanted: list[bytes] = [values.get("input", b"all"), output, values.get("error", output)]
+        output: bytes = values.get("output", b"all")
+        wanted = [values.get("input", b"all"), output, values.get("error", output)]
         if "pty" in values:
             wanted = [b"0"] * 3
         streams = [self._route(fd, each) for fd, each in enumerate(wanted)]

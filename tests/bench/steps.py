@@ -29,7 +29,8 @@ def _rate(cluster, pipeline):
 
 def main():
     srun, zeros = BIN / "srun", f"head -c {STREAMED_MB}000000 /dev/zero"
-    with contextlib.closing(Cluster().start()) as cluster:
+    # A closing cluster prints its diagnostics.
+    with contextlib.redirect_stdout(None), contextlib.closing(Cluster().start()) as cluster:
         job_id = cluster.submit()
         cluster.wait_for_state(job_id, "RUNNING")
         rows = {
@@ -40,9 +41,9 @@ def main():
             "output of one task": _rate(cluster, f"srun {zeros} </dev/null | cat >/dev/null"),
             "input of one task": _rate(cluster, f"{zeros} | srun cat >/dev/null"),
         }
-        print("| What | Measured |\n|---|---|")
-        for what, figure in rows.items():
-            print(f"| {what} | {figure} |")
+    print("| What | Measured |\n|---|---|")
+    for what, figure in rows.items():
+        print(f"| {what} | {figure} |")
 
 
 if __name__ == "__main__":

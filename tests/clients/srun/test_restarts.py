@@ -74,7 +74,7 @@ def test_a_node_that_goes_down_ends_the_step_and_srun_says_why(cluster):
 
 
 def test_only_what_lost_its_client_during_an_outage_is_given_up(cluster):
-    cluster.reconfigure(DEFAULT_CONFIG + "SlurmdTimeout=2\n")
+    cluster.reconfigure(DEFAULT_CONFIG + "SlurmdTimeout=3\n")
     batch_id = cluster.submit()
     cluster.wait_for_state(batch_id, "RUNNING")
     show = "sh -c 'echo $SLURM_JOB_ID; cat'"

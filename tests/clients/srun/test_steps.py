@@ -113,7 +113,7 @@ def test_a_step_appends_to_its_files_if_its_job_does(cluster):
 def test_a_job_that_runs_out_of_time_says_so_through_srun(cluster):
     srun = cluster.spawn("srun sh -c 'echo $SLURM_JOB_ID; sleep 600'")
     job_id = int(srun.stdout.readline())
-    cluster.run(f"scontrol update JobId={job_id} EndTime=now+1")
+    cluster.run(f"scontrol update JobId={job_id} EndTime=now+2")
     errors = srun.communicate()[1]
     assert "DUE TO TIME LIMIT" in errors
     assert (srun.returncode, cluster.job(job_id)["JobState"]) == (143, "TIMEOUT")
