@@ -44,7 +44,7 @@ class MainPass:
         """It stops when nothing more can start, unless it is to find every head of a line."""
         preemptive = bool(self._cluster.config.preempt_type)
         contested = self._contestable if preemptive or to_the_end else self._open
-        if not (self._cluster.queue.live_rows and contested.any()):
+        if not (len(order) and contested.any()):
             return self.verdict
         yield from self._catalog.catch_up()
         for candidate in self._sieve.walk(order):

@@ -15,17 +15,17 @@ class RankedQueue:
         self.cluster = cluster
         self.catalog = Catalog(cluster)
         self.ranker = Ranker(self.catalog, patience)
-        self.order = Order()
+        self.order = Order(cluster.queue)
 
     def take(self, ranks: Ranks) -> None:
         """Ranks from the priority actor. The cluster must have all the rows that they cover."""
         self.ranker.adopt(ranks)
-        self.order.take(ranks, self.cluster.queue.rows, self.cluster.queue.live_rows)
+        self.order.take(ranks)
 
     def rank(self, now: float) -> Sliced[None]:
         """For a holder that has no priority actor to wait for."""
         ranks = yield from self.ranker.rank(now)
-        self.order.take(ranks, self.cluster.queue.rows, self.cluster.queue.live_rows)
+        self.order.take(ranks)
 
     def highest_level_from(self, first_row: int) -> float:
         """Of the candidates that still wait among the rows from this one on."""

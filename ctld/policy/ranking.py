@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ctld.model.cluster import Cluster
 from ctld.model.jobs import Route
 from ctld.model.layout import Floats, Ints
-from ctld.model.queue import JOINED, Rows
+from ctld.model.queue import JOINED, Queue, Rows
 from ctld.policy import prediction
 from ctld.policy.catalog import Catalog
 from ctld.policy.factors import Basis, Scoring
@@ -127,11 +127,13 @@ def priorities_at(levels: Floats) -> list[int]:
 class Order:
     """The ranked queue. It may still list rows that have gone."""
 
-    def __init__(self) -> None:
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
         # Complex numbers sort by their real part and then their imaginary one, so one binary
         # search places a row by level and then by ticket.
         self._keys: NDArray[np.complex128] = np.zeros(1024, complex)
-        self.rows: Ints = np.zeros(0, np.int64)
+        self._rows: Ints = np.zeros(0, np.int64)
+        self._merged = self._ranked = 0  # How many of the queue's rows each covers.
 
     def level(self, row: int) -> float:
         return -self._keys.item(row).real
@@ -139,40 +141,47 @@ class Order:
     def levels(self, rows: Ints) -> Floats:
         return -self._keys.real[rows]
 
-    def take(self, ranks: Ranks, rows: Rows, live_rows: int) -> None:
+    def take(self, ranks: Ranks) -> None:
         levels = np.frombuffer(ranks.levels)
         first, stop = ranks.first_row, ranks.first_row + len(levels)
         if stop > len(self._keys):
             keys, self._keys = self._keys, np.zeros(2 * stop, complex)
             self._keys[:first] = keys[:first]
-        new = rows[first:stop]
-        self._keys.real[first:stop] = -levels
-        self._keys.imag[first:stop] = new["ticket"]
+        if stop > first:
+            np.negative(levels, out=self._keys.real[first:stop])
+            self._keys.imag[first:stop] = self._queue.rows["ticket"][first:stop]
+        self._ranked = stop
         if ranks.basis:
-            sorted_already = np.frombuffer(ranks.order, np.int32).astype(np.int64)
-            self.rows = sorted_already if ranks.order else sort_rows(levels, new)
-            return
-        if len(self.rows) > live_rows + live_rows // 16 + 16:
-            self.rows = self.rows[rows["standing"][self.rows] == JOINED]
-        if len(levels):
-            self._merge(first + sort_rows(levels, new))
+            self._rows = np.frombuffer(ranks.order, np.int32).astype(np.int64)
+            self._merged = stop if ranks.order else 0
+
+    @property
+    def rows(self) -> Ints:
+        """New rows are merged in only here, since that copies the whole order."""
+        queue, first, stop = self._queue, self._merged, self._ranked
+        if len(self._rows) > queue.live_rows + queue.live_rows // 16 + 16:
+            self._rows = self._rows[queue.rows["standing"][self._rows] == JOINED]
+        if first < stop:
+            self._merged = stop
+            self._merge(first + sort_rows(-self._keys.real[first:stop], queue.rows[first:stop]))
+        return self._rows
 
     def _merge(self, new: Ints) -> None:
         if not len(new):
             return
         keys = self._keys
-        if not len(self.rows) or _after(keys.item(new[0]), keys.item(self.rows[-1])):
-            self.rows = np.concatenate([self.rows, new])
+        if not len(self._rows) or _after(keys.item(new[0]), keys.item(self._rows[-1])):
+            self._rows = np.concatenate([self._rows, new])
         else:
-            self.rows = np.insert(self.rows, self._places(new), new)
+            self._rows = np.insert(self._rows, self._places(new), new)
 
     def _places(self, new: Ints) -> Ints:
         """A binary search for all the new rows at once."""
-        low, high = np.zeros(len(new), np.int64), np.full(len(new), len(self.rows))
+        low, high = np.zeros(len(new), np.int64), np.full(len(new), len(self._rows))
         keys = self._keys[new]
-        for _ in range(len(self.rows).bit_length()):
+        for _ in range(len(self._rows).bit_length()):
             middle = (low + high) >> 1
-            later = (keys >= self._keys[self.rows.take(middle, mode="clip")]) & (low < high)
+            later = (keys >= self._keys[self._rows.take(middle, mode="clip")]) & (low < high)
             low, high = np.where(later, middle + 1, low), np.where(later, high, middle)
         return low
 
