@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from protocol.instants import spelled
+
 from ..connection import pages
 from ..display import instant, user_name
 from ..running import escape
@@ -21,7 +23,7 @@ def history(words: list[str], options: Values) -> int:
     for ref in job_refs("history", words):
         for page in pages("history", job=ref):
             if "events" in page:
-                jobs[-1]["events"] += [dict(zip(_COLUMNS, r, strict=True)) for r in page["events"]]
+                jobs[-1]["events"] += map(_event, page["events"])
             elif "note" in page:
                 jobs[-1].update(page)
             else:
@@ -33,6 +35,11 @@ def history(words: list[str], options: Values) -> int:
     else:
         print("\n\n".join("\n".join(map(escape, _lines(job))) for job in jobs))
     return 0
+
+
+def _event(row: list[Any]) -> dict[str, Any]:
+    event = dict(zip(_COLUMNS, row, strict=True))
+    return event | {"text": spelled(event["text"], instant)}
 
 
 def _lines(job: dict[str, Any]) -> list[str]:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from protocol.instants import spelled
+
 from ..connection import call
+from ..display import instant
 from ..running import escape
 from .wait import job_refs
 
@@ -19,6 +22,8 @@ _LABEL_WIDTH = len("To start sooner: ")
 def why(words: list[str], options: Values) -> int:
     refs = job_refs("why", words)
     jobs = [job for ref in refs for job in call("why", job_ids=call("find_jobs", job=ref))]
+    for part in [*jobs, *(candidate for job in jobs for candidate in job["candidates"])]:
+        part["lines"] = [[label, spelled(text, instant)] for label, text in part["lines"]]
     if options.get("json"):
         from ..jsonout import print_json
 

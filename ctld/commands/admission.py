@@ -12,7 +12,7 @@ from ctld.commands.registry import Refusal
 from ctld.model.accounts import ROOT
 from ctld.model.cluster import Cluster
 from ctld.model.config import Partition
-from ctld.model.jobs import Job, Origin, Route, Shape, Terms
+from ctld.model.jobs import UNSET, Job, Origin, Route, Shape, Terms
 from ctld.model.layout import Layout
 from ctld.model.limits import Measure, governing_qos
 from ctld.model.queue import MAX_CANDIDATES
@@ -21,7 +21,7 @@ from ctld.policy import constraint
 from ctld.policy.catalog import Catalog
 from ctld.policy.limits import Block, job_block, submit_block
 from ctld.policy.routes import access_block, allowed_qos, default_qos, routes_of, time_limit_s
-from ctld.policy.wording import describe_block
+from ctld.policy.wording import describe_block, duration
 from protocol import hostlist
 
 Pairs = tuple[tuple[str, str], ...]
@@ -294,13 +294,27 @@ def _obstacle(
     if need.impossible:
         of_memory = "M of memory" in need.impossible or "MaxMemPerNode" in need.impossible
         return refusal("memory" if of_memory else "impossible", need.impossible)
-    block = job_block(cluster, route, need.least, time_limit_s(cluster, terms, route))
+    if route.reservation and (cause := _outlasts_reservation(cluster, terms, route)):
+        return refusal("time_limit", cause)
+    limit_s = time_limit_s(cluster, terms, route)
+    block = job_block(cluster, route, need.least, limit_s)
     if block is None:
         return None
     if block.cap is None and cluster.config.enforce_part_limits != "NO":
         code = _PARTITION_LIMIT_CODES.get(block.reason, "impossible")
         return refusal(code, describe_block(cluster, route, block))
-    return _over_limit(cluster, route, block) if _denies(cluster, route, block) else None
+    return _over_limit(cluster, route, block, limit_s) if _denies(cluster, route, block) else None
+
+
+def _outlasts_reservation(cluster: Cluster, terms: Terms, route: Route) -> str:
+    reservation = cluster.reservations[route.reservation]
+    shortest_s = terms.limit_s if terms.min_limit_s == UNSET else terms.min_limit_s
+    if "FLEX" in reservation.flags or shortest_s <= reservation.length_s:
+        return ""
+    return (
+        f"its time limit is {duration(shortest_s)}, and reservation {reservation.name}"
+        f" lasts only {duration(reservation.length_s)}"
+    )
 
 
 def _denies(cluster: Cluster, route: Route, block: Block) -> bool:
@@ -310,5 +324,5 @@ def _denies(cluster: Cluster, route: Route, block: Block) -> bool:
     return any("DenyOnLimit" in qos.flags for qos in governing)
 
 
-def _over_limit(cluster: Cluster, route: Route, block: Block) -> Refusal:
-    return refusal("limit", f"{block.reason}: {describe_block(cluster, route, block)}")
+def _over_limit(cluster: Cluster, route: Route, block: Block, limit_s: int = 0) -> Refusal:
+    return refusal("limit", f"{block.reason}: {describe_block(cluster, route, block, limit_s)}")

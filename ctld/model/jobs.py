@@ -144,6 +144,7 @@ class Stop(NamedTuple):
     cause: str = ""
     exit_code: int = 0  # These two are for an allocation, which has no script to give them.
     signal: int = 0
+    for_job: int = 0  # The waiting job for which it is preempted.
 
 
 class Run(NamedTuple):

@@ -10,6 +10,7 @@ from ctld.model.layout import CPU, Ints, Layout, Mask
 from ctld.model.queue import JOINED
 from ctld.policy import calendar, constraint
 from ctld.policy.admission import Admission
+from ctld.policy.alternatives import Alternative, other_requests, other_routes
 from ctld.policy.backfill import BackfillPass, Plan
 from ctld.policy.catalog import Catalog
 from ctld.policy.need import Need, kinds_with
@@ -54,6 +55,7 @@ class Diagnosis(NamedTuple):
     # The earliest that it could start, after the plans ahead of it. Unless the job is among the
     # forecast's starts, this is not kept for it.
     earliest: PlannedStart | None = None
+    alternatives: tuple[Alternative, ...] = ()
 
 
 @record
@@ -75,12 +77,18 @@ def foresee(
     for place_in_order in np.flatnonzero(np.isin(order.rows, watched)).tolist():
         yield from backfill.run(order.rows[done:place_in_order], forecasting=True)
         row, done = order.rows.item(place_in_order), place_in_order
-        found[row] = _diagnose(backfill, candidate_at(catalog, row))
+        found[row] = yield from _examine(backfill, candidate_at(catalog, row))
     yield from backfill.run(order.rows[done:], forecasting=True)
     backfill.try_other_candidates()
     for row in watched:
         if row not in found:
             found[row] = _diagnose(backfill, candidate_at(catalog, row))
+    for job_id in job_ids:
+        candidates = [candidate_at(catalog, row) for row in queue.rows_of(job_id)]
+        if candidates and (first := candidates[0]).times:
+            elsewhere = yield from other_routes(backfill, candidates)
+            own = found[first.row]
+            found[first.row] = own._replace(alternatives=(*elsewhere, *own.alternatives))
     starts = {plan.candidate.job_id: _planned(plan) for plan in reversed(backfill.plans)}
     for _, start in backfill.starts:
         starts[start.job_id] = PlannedStart(now, _names(start.shares), start.route)
@@ -103,6 +111,17 @@ def _fold(layout: Layout, nodes: Ints) -> str:
     return hostlist.fold(
         sorted((layout.names[n] for n in nodes.tolist()), key=layout.position.__getitem__)
     )
+
+
+def _examine(backfill: BackfillPass, candidate: Candidate) -> Sliced[Diagnosis]:
+    diagnosis = _diagnose(backfill, candidate)
+    if not _competes(backfill, candidate):
+        return diagnosis
+    return diagnosis._replace(alternatives=tuple((yield from other_requests(backfill, candidate))))
+
+
+def _competes(backfill: BackfillPass, candidate: Candidate) -> bool:
+    return candidate.times > 0 and backfill.catalog.queue.rows["standing"][candidate.row] == JOINED
 
 
 def _diagnose(backfill: BackfillPass, candidate: Candidate) -> Diagnosis:
@@ -137,8 +156,7 @@ def _diagnose(backfill: BackfillPass, candidate: Candidate) -> Diagnosis:
         reservations_in_way=tuple(reservations),
         enough_in_service=not need.impossible and admission.could_run_on(need, in_service),
     )
-    joined = backfill.catalog.queue.rows["standing"][candidate.row] == JOINED
-    if not (joined and candidate.times) or Admission(cluster, admission.now).block(
+    if not _competes(backfill, candidate) or Admission(cluster, admission.now).block(
         route, candidate.ask, need, limit_s
     ):
         return diagnosis

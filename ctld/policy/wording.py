@@ -10,6 +10,7 @@ from protocol.values import format_duration, format_memory
 
 _NOUNS = {"cpu": "CPU", "node": "node", "jobs": "job", "billing": "billing unit"}
 _ITEMS_NAMED = 8
+_ENDLESS = "has no time limit"
 
 
 def plural(count: float, noun: str) -> str:
@@ -55,22 +56,22 @@ def amounts(tres: Amounts) -> str:
     return listed(amount(name, count) for name, count in tres if count and name not in typed)
 
 
-def describe_block(cluster: Cluster, route: Route, block: Block) -> str:
+def describe_block(cluster: Cluster, route: Route, block: Block, limit_s: int = 0) -> str:
     if block.cap:
-        return _describe_cap(block.cap, block.used, block.wanted)
+        return _describe_cap(block.cap, block.used, block.wanted, limit_s == NO_LIMIT)
     if block.cause:
         return block.cause
     where = f"partition {route.partition}"
     if block.reason == "PartitionTimeLimit":
-        most, asked = duration(block.room), duration(block.wanted)
-        return f"{where} allows at most {most} (MaxTime); this job asks for {asked}"
+        asked = _ENDLESS if block.wanted >= NO_LIMIT else f"asks for {duration(block.wanted)}"
+        return f"{where} allows at most {duration(block.room)} (MaxTime); this job {asked}"
     if block.scarce:
         return f"{where} takes jobs of at most {plural(block.room, 'node')} (MaxNodes)"
     fewest = cluster.layout.partitions[route.partition].min_nodes
     return f"{where} takes jobs of at least {plural(fewest, 'node')} (MinNodes)"
 
 
-def _describe_cap(cap: Cap, used: float, wanted: float) -> str:
+def _describe_cap(cap: Cap, used: float, wanted: float, is_endless: bool) -> str:
     scope, measure = cap.scope, cap.limit.measure
     name = cap.name if scope.qos else ASSOCIATION_NAMES.get(cap.name, cap.name)
     setter = f"{'QOS' if scope.qos else 'account'} {cap.setter}"
@@ -81,12 +82,14 @@ def _describe_cap(cap: Cap, used: float, wanted: float) -> str:
             return f"{count:,.0f} {cap.tres}-minutes"
         return amount(cap.tres, count)
 
+    def this_job(verb: str) -> str:
+        is_unbounded = is_endless and (timed or cap.tres == "wall") and wanted > cap.value
+        return f"this job {_ENDLESS if is_unbounded else f'{verb} {size(wanted)}'}"
+
     if cap.limit.per == "job":
         bound = "needs at least" if measure is Measure.JOB_MINIMUM else "allows at most"
         each = "on each node" if measure is Measure.JOB_PER_NODE else "for one job"
-        return (
-            f"{setter} {bound} {size(cap.value)} {each} ({name}); this job asks for {size(wanted)}"
-        )
+        return f"{setter} {bound} {size(cap.value)} {each} ({name}); {this_job('asks for')}"
     whose = f"user {scope.user}" if scope.user else "all its users together"
     if cap.limit.per == "account":
         whose = f"account {scope.account}"
@@ -94,6 +97,4 @@ def _describe_cap(cap: Cap, used: float, wanted: float) -> str:
     use = f"{state.get(measure, 'in use')}: {size(used)}"
     if cap.tres == "node" and used:
         use += " (a node counts once for each job on it)"
-    return (
-        f"{setter} allows {whose} {size(cap.value)} ({name}); {use}; this job adds {size(wanted)}"
-    )
+    return f"{setter} allows {whose} {size(cap.value)} ({name}); {use}; {this_job('adds')}"

@@ -1,6 +1,7 @@
 """One readable line for each event. None shows a script, an environment or an argument.
 
 Names and comments come from users, so whoever prints a line must escape control characters.
+But for `describe`, they leave instants marked, for the client to spell.
 """
 
 import functools
@@ -16,7 +17,7 @@ from ctld.model import spans
 from ctld.model.accounts import AccountsChanged, Association
 from ctld.model.config import Configured
 from ctld.model.events import Event
-from ctld.model.jobs import UNSET, Dependency, Job, JobState, Outcome, Route, Share, Spec
+from ctld.model.jobs import UNSET, Dependency, Job, JobState, Outcome, Route, Share, Spec, Stop
 from ctld.model.nodes import NodesChanged
 from ctld.model.queue import JOINED
 from ctld.model.reservations import ReservationRemoved, ReservationSet
@@ -25,6 +26,7 @@ from ctld.model.usage import UsageReset
 from ctld.model.usage_period import UsagePeriodBegan
 from ctld.policy.wording import amounts, duration, listed, plural, roughly
 from protocol import hostlist
+from protocol.instants import marked, spelled
 from protocol.values import format_instant, format_memory
 
 _ENDINGS = {
@@ -50,7 +52,8 @@ _SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
 
 def describe(event: Event) -> str:
     job_id = getattr(event, "job_id", None)
-    return f"job {job_id} {happening(event)}" if job_id else happening(event)
+    words = spelled(happening(event), format_instant)
+    return f"job {job_id} {words}" if job_id else words
 
 
 @functools.singledispatch
@@ -79,11 +82,15 @@ def present(job: Job, now: float) -> str:
     if job.run is None:
         return f"has been waiting for {roughly(now - job.submitted_at)}"
     where = nodes_of(job.run.shares)
-    if job.run.stop:
-        return f"has been told to stop, and its processes on {where} are ending"
+    if stop := job.run.stop:
+        return f"has been told to stop ({_stop_cause(stop)}), and is ending on {where}"
     if job.state is JobState.SUSPENDED:
         return f"is suspended on {where} until an administrator resumes it"
     return f"has been running on {where} for {roughly(job.run.elapsed_s(now))}"
+
+
+def when(at: float, now: float) -> str:
+    return f"{marked(at)} (in {roughly(at - now)})"
 
 
 def short_ref(job: Job) -> str:
@@ -103,6 +110,10 @@ def nodes_of(shares: tuple[Share, ...]) -> str:
 
 def _because(cause: str) -> str:
     return f": {cause}" if cause else ""
+
+
+def _stop_cause(stop: Stop) -> str:
+    return stop.cause or _STOPS.get(stop.outcome, "its work is done")
 
 
 def _signal_name(number: int) -> str:
@@ -152,7 +163,7 @@ def request_fields(spec: Spec) -> dict[str, str]:
         "exclude": shape.exclude,
         "nice": terms.nice,
         "priority": terms.priority != UNSET and terms.priority,
-        "deadline": options.deadline and format_instant(options.deadline),
+        "deadline": options.deadline and marked(options.deadline),
         "comment": options.comment,
     }
     return {name: str(value)[:200] for name, value in fields.items() if value}
@@ -170,7 +181,7 @@ def _submitted(event: ev.Submitted) -> str:
     if event.hold:
         notes.append("held")
     if event.begin_at:
-        notes.append(f"not to start before {format_instant(event.begin_at)}")
+        notes.append(f"not to start before {marked(event.begin_at)}")
     if event.dependency:
         notes.append(f"waiting for {_terms(event.dependency)}")
     return f"submitted by {event.spec.terms.user}: {'; '.join(notes)}"
@@ -196,7 +207,7 @@ def _released(event: ev.Released) -> str:
 def _deferred(event: ev.Deferred) -> str:
     if not event.begin_at:
         return "reached its begin time"
-    return f"put off until {format_instant(event.begin_at)}"
+    return f"put off until {marked(event.begin_at)}"
 
 
 @happening.register
@@ -286,7 +297,7 @@ def _signalled(event: ev.Signalled) -> str:
 def _stopping(event: ev.Stopping) -> str:
     stop = event.stop
     grace = f", within {plural(stop.grace_s, 'second')}" if stop.grace_s else ""
-    return f"told to stop{grace}: {stop.cause or _STOPS.get(stop.outcome, 'its work is done')}"
+    return f"told to stop{grace}: {_stop_cause(stop)}"
 
 
 @happening.register
@@ -339,7 +350,7 @@ def _configured(event: Configured) -> str:
 @happening.register
 def _reservation_set(event: ReservationSet) -> str:
     each = event.reservation
-    span = f"from {format_instant(each.starts_at)} to {format_instant(each.ends_at)}"
+    span = f"from {marked(each.starts_at)} to {marked(each.ends_at)}"
     return f"reservation {each.name} {'holds' if each.active else 'will hold'} {each.nodes} {span}"
 
 
@@ -370,7 +381,7 @@ def _usage_reset(event: UsageReset) -> str:
 def _usage_period_began(event: UsagePeriodBegan) -> str:
     if event.ends_at is None:
         return "usage is no longer reset periodically"
-    return f"usage will next be reset at {format_instant(event.ends_at)} ({event.kind})"
+    return f"usage will next be reset at {marked(event.ends_at)} ({event.kind})"
 
 
 def _association(each: Association) -> str:

@@ -7,18 +7,17 @@ from ctld.commands.dependents import NEVER_SATISFIED
 from ctld.commands.queueing import is_eligible, throttle_room
 from ctld.commands.targets import job_label
 from ctld.model.jobs import UNSET, Job, JobState
-from ctld.model.limits import Measure
 from ctld.policy.forecast import Diagnosis
-from ctld.policy.limits import WALL, Block
-from ctld.policy.wording import describe_block, duration, listed, plural, roughly
+from ctld.policy.wording import listed, plural
 from ctld.queries.history import jobs_meant, title
-from ctld.queries.narration import place, present, short_ref
+from ctld.queries.narration import place, present, short_ref, when
 from ctld.queries.registry import View, answers
 from ctld.queries.standing import Standing
+from ctld.queries.why_advice import changes_that_help
 from ctld.queries.why_dependency import explain_dependency
+from ctld.queries.why_limits import explain_block
 from ctld.queries.why_nodes import Lines, NodeStory
 from protocol.codec import record
-from protocol.values import format_instant
 
 MAX_JOBS_EXPLAINED = 10
 
@@ -74,8 +73,10 @@ def _whole_job(view: View, job: Job) -> Lines:
         else:
             yield "Held", f"until you run `scontrol release {ref}`{cause} (JobHeldUser)."
     if job.begin_at:
-        when = f"{format_instant(job.begin_at)} (in {roughly(job.begin_at - view.now)})"
-        yield "Not before", f"{when}, its begin time (BeginTime)."
+        source = "set by --begin, or by the delay of an `after:` dependency"
+        if job.attempt:
+            source = "since it was requeued or put off"
+        yield "Not before", f"{when(job.begin_at, view.now)}, {source} (BeginTime)."
         yield "", f"`scontrol update JobId={ref} StartTime=now` lifts that."
     if job.dependency:
         yield from explain_dependency(view, job)
@@ -98,7 +99,9 @@ def _candidates(view: View, job: Job) -> Iterator[dict[str, Any]]:
         route = standing.route
         lines = list(_verdict(view, job, standing, diagnoses.get(route) if competes else None))
         if is_eligible(job):
-            lines.insert(bool(lines), ("Queue", _place_in_queue(job, standing, rank, factors)))
+            lines.insert(
+                bool(lines), ("Queue", _place_in_queue(view, job, standing, rank, factors))
+            )
         elif not lines:
             continue
         yield {
@@ -112,68 +115,40 @@ def _candidates(view: View, job: Job) -> Iterator[dict[str, Any]]:
         }
 
 
-def _place_in_queue(job: Job, standing: Standing, rank: int, factors: dict[str, float]) -> str:
+def _place_in_queue(
+    view: View, job: Job, standing: Standing, rank: int, factors: dict[str, float]
+) -> str:
     if standing.outside:
         return "it goes last, and gains no age, until it fits within your limits."
     where = f"number {rank:,} in line for {standing.route.partition}"
+    terms = job.spec.terms
+    if terms.priority != UNSET:
+        return f"{where}, with priority {standing.priority} (set by an administrator)."
     parts = [
-        f"{name.replace('_', ' ')} {value:.0f}"
+        f"{name.replace('_', ' ')} {round(value, 1):.12g}"
         for name, value in factors.items()
-        if round(value) and ":" not in name
+        if round(value, 1) and ":" not in name
     ]
-    if job.spec.terms.priority != UNSET:
-        parts = ["set by an administrator"]
-    made_of = listed(parts) or "ties go by order of arrival"
-    return f"{where}, with priority {standing.priority} ({made_of})."
+    if not (parts and view.state.cluster.config.priority.multifactor):
+        return f"{where}, by order of arrival{' and --nice' if terms.nice else ''}."
+    return f"{where}, with priority {standing.priority} ({listed(parts)})."
 
 
 def _verdict(view: View, job: Job, standing: Standing, diagnosis: Diagnosis | None) -> Lines:
     assert view.forecast
     story = diagnosis and NodeStory(view, job, diagnosis, standing.limit_s)
-    advice: list[str] = []
-    if block := standing.block:
-        words = describe_block(view.state.cluster, standing.route, block)
-        yield "Why", f"{words}. [{block.reason}]"
-        if sharing := _sharing_the_limit(view, block):
-            yield "In its way", f"running under the same limit: {listed(sharing)}."
-        advice += _past_the_block(job, block)
+    if standing.block:
+        yield from explain_block(view, standing, standing.block)
         if story and diagnosis and not diagnosis.enough_in_service:
             yield from story.nodes()
+    elif story and story.victims:
+        yield from story.preemption(standing.reason)
+        return
     elif story:
         yield "Why", f"{story.obstacle()} [{standing.reason}]"
         yield from story.nodes()
         yield from story.jobs_in_way()
         yield from story.start(view.forecast.starts.get(job.id))
-        advice += story.advice(short_ref(job))
-    for at, line in enumerate(advice):
-        yield "" if at else "To start sooner", line
-
-
-def _sharing_the_limit(view: View, block: Block) -> list[str]:
-    cluster, cap = view.state.cluster, block.cap
-    if not block.used or (cap and block.wanted > cap.value):
-        return []
-    found = []
-    for job_id, run in cluster.runs.items():
-        in_scope = cap is None or cap.scope in cluster.bounds(run.route).scopes
-        counted = cap.tres if cap else block.scarce
-        if in_scope and (counted in ("jobs", WALL) or dict(run.tres).get(counted)):
-            found.append(f"job {job_label(view.state.jobs[job_id])}")
-    return found
-
-
-def _past_the_block(job: Job, block: Block) -> Iterator[str]:
-    cap, update = block.cap, f"scontrol update JobId={short_ref(job)}"
-    if block.scarce == WALL and block.room >= 60:
-        limit = duration(block.room // 60 * 60)
-        yield f"a time limit of {limit} would do: `{update} TimeLimit={limit}`."
-    elif cap and cap.limit.measure is Measure.USED_MINUTES:
-        yield "this budget frees up only as past usage decays, or if an administrator raises it."
-    elif block.reason == "Licenses" or (cap and block.used and block.wanted <= cap.value):
-        yield "it can start once enough of those jobs have ended."
-        if cap and cap.scope.qos == cap.setter and cap.setter in job.spec.terms.qos:
-            yield f"if you have a second QOS, `{update} QOS=A,B` uses whichever has room."
-    elif cap or block.reason == "PartitionNodeLimit":
-        yield "as it is, it can never start here. Change its size, its partition or its QOS."
-    elif block.reason != "Reservation":
-        yield f"ask an administrator, or try elsewhere: `{update} Partition=NAME`."
+    if story and diagnosis and not diagnosis.starts_now:
+        for at, line in enumerate([*changes_that_help(view, job, diagnosis), *story.repair()]):
+            yield "" if at else "To start sooner", line

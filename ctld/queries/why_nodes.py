@@ -4,30 +4,44 @@ from collections.abc import Iterator
 
 from ctld.commands.targets import job_label
 from ctld.model.holdings import FOREVER
-from ctld.model.jobs import NO_LIMIT, Job
+from ctld.model.jobs import NO_LIMIT, UNSET, Job
+from ctld.model.reservations import Reservation
 from ctld.policy.forecast import Diagnosis, PlannedStart
-from ctld.policy.wording import duration, listed, plural, roughly
+from ctld.policy.wording import duration, listed, plural
+from ctld.queries.narration import when
 from ctld.queries.registry import View
 from protocol import hostlist
-from protocol.values import format_instant
+from protocol.instants import marked
 
 Lines = Iterator[tuple[str, str]]
 
-_TIME_TO_TYPE_S = 15  # A gap shrinks while the user acts on the advice.
 _JOBS_TOLD = 5
 _REQUIREMENTS = {
-    "nodelist": ("--nodelist", "drop --nodelist (-w)"),
-    "exclude": ("--exclude", "exclude fewer nodes"),
-    "reservation": ("keeping inside its reservation", ""),
-    "features": ("--constraint", "relax --constraint"),
-    "cpu": ("its need for CPUs", "ask for fewer CPUs on a node"),
-    "mem": ("its need for memory", "ask for less memory"),
+    "nodelist": "--nodelist",
+    "exclude": "--exclude",
+    "reservation": "keeping inside its reservation",
+    "features": "--constraint",
+    "cpu": "its need for CPUs",
+    "mem": "its need for memory",
 }
 
 
 class NodeStory:
     def __init__(self, view: View, job: Job, diagnosis: Diagnosis, limit_s: int) -> None:
         self._view, self._job, self._found, self._limit_s = view, job, diagnosis, limit_s
+        self.victims = [
+            (job_id, run.stopped_at + run.stop.grace_s)
+            for job_id, run in view.state.cluster.runs.items()
+            if run.stop and run.stop.for_job == job.id
+        ]
+
+    def preemption(self, reason: str) -> Lines:
+        jobs, now = self._view.state.jobs, self._view.now
+        victims = listed(f"job {job_label(jobs[job_id])}" for job_id, _ in self.victims)
+        yield "Why", f"room is being made for it, by preempting {victims}. [{reason}]"
+        grace_ends_at = max(at for _, at in self.victims)
+        grace = f" The grace time lasts until {when(grace_ends_at, now)}."
+        yield "Start", f"as soon as that is done.{grace if grace_ends_at > now else ''}"
 
     def obstacle(self) -> str:
         """For a candidate that no limit stops."""
@@ -38,7 +52,7 @@ class NodeStory:
             return self._out_of_service()
         if found.would_delay:
             return (
-                f"there is room for it now, but with its time limit ({duration(self._limit_s)}) it"
+                f"there is room for it now, but {self._with_its_limit()} it"
                 f" could delay {self._waiting(found.would_delay)}, which is ahead of it."
             )
         if found.running_in_way:
@@ -47,10 +61,18 @@ class NodeStory:
             return "the nodes that could run it are kept for jobs ahead of it."
         return "it cannot be fitted in before the nodes or its limits are needed for other work."
 
+    def _with_its_limit(self) -> str:
+        if self._limit_s == NO_LIMIT:
+            return "with no time limit"
+        whose = "the default" if self._job.spec.terms.limit_s == UNSET else "its"
+        return f"with {whose} time limit ({duration(self._limit_s)})"
+
     def _out_of_service(self) -> str:
-        found = self._found
+        found, now = self._found, self._view.now
         if not (found.drained or found.down):
-            return f"the nodes that it needs are set aside by {self._reservations()}."
+            if all(each.starts_at > now for each in self._reservations()):
+                return f"{self._with_its_limit()} it could run into {self._reserved_spans()}."
+            return f"the nodes that it needs are set aside by {self._reserved_spans()}."
         states = ["drained"] * bool(found.drained) + ["down"] * bool(found.down)
         states += ["reserved"] * bool(found.reserved)
         return (
@@ -63,14 +85,16 @@ class NodeStory:
         total = plural(found.partition_nodes, "node")
         yield "Nodes", f"it needs {found.nodes_needed:,} of the {total} in {found.route.partition}."
         for name, count in found.ruled_out:
-            yield "", f"{_requirement(name)[0]} rules out {plural(count, 'node')}."
+            requirement = _REQUIREMENTS.get(name, f"its need for {name}")
+            yield "", f"{requirement} rules out {plural(count, 'node')}."
         if found.drained:
             why = self._reasons(found.drained)
             yield "", f"{_some(found.drained)} drained: closed to new jobs until resumed{why}."
         if found.down:
             yield "", f"{_some(found.down)} down or not answering{self._reasons(found.down)}."
         if found.reserved:
-            yield "", f"{_some(found.reserved)} set aside by {self._reservations()}."
+            names = listed(found.reservations_in_way)
+            yield "", f"{_some(found.reserved)} set aside, now or within its time limit ({names})."
         if found.busy:
             yield "", f"{_some(found.busy)} busy with other jobs."
         if found.ready:
@@ -81,15 +105,16 @@ class NodeStory:
         reasons = {status[name].reason: None for name in hostlist.expand(nodes) if name in status}
         return f" ({listed(filter(None, reasons))})" if any(reasons) else ""
 
-    def _reservations(self) -> str:
+    def _reservations(self) -> list[Reservation]:
         known = self._view.state.cluster.reservations
-        spans = [
-            f"reservation {name} ({format_instant(each.starts_at)} to"
-            f" {format_instant(each.ends_at)})"
-            for name in self._found.reservations_in_way
-            if (each := known.get(name))
-        ]
-        return listed(spans) or "a reservation"
+        found = [known[name] for name in self._found.reservations_in_way if name in known]
+        return sorted(found, key=lambda each: each.starts_at)
+
+    def _reserved_spans(self) -> str:
+        return listed(
+            f"reservation {each.name} ({marked(each.starts_at)} to {marked(each.ends_at)})"
+            for each in self._reservations()
+        )
 
     def jobs_in_way(self) -> Lines:
         found, jobs = self._found, self._view.state.jobs
@@ -112,7 +137,9 @@ class NodeStory:
             return f"{subject} is suspended, and keeps its memory"
         free_at = self._view.state.cluster.free_at(job.run)
         until = (
-            "with no time limit" if free_at == FOREVER else f"until {self._when(free_at)} at most"
+            "with no time limit"
+            if free_at == FOREVER
+            else f"until {when(free_at, self._view.now)} at most"
         )
         return f"{subject} runs {until}"
 
@@ -120,10 +147,7 @@ class NodeStory:
         job, forecast = self._view.state.jobs.get(job_id), self._view.forecast
         plan = forecast.starts.get(job_id) if forecast else None
         subject = f"job {job_label(job)[:40]} of {job.spec.terms.user}" if job else f"job {job_id}"
-        return f"{subject} (planned for {format_instant(plan.at)})" if plan and plan.at else subject
-
-    def _when(self, at: float) -> str:
-        return f"{format_instant(at)} (in {roughly(at - self._view.now)})"
+        return f"{subject} (planned for {marked(plan.at)})" if plan and plan.at else subject
 
     def start(self, plan: PlannedStart | None) -> Lines:
         """`plan` is the job's one planned start, which may be by another route."""
@@ -135,45 +159,28 @@ class NodeStory:
         if own is None:
             yield "Start", "no estimate is possible until that changes."
         elif own.at is None:
-            yield "Start", "unknown: it waits for a job that has no time limit."
+            yield "Start", f"unknown: it waits for {self._endless()}."
         elif kept:
-            yield "Start", f"planned for {self._when(own.at)} on {own.nodes}."
+            yield "Start", f"planned for {when(own.at, self._view.now)} on {own.nodes}."
             yield "", "It moves up if jobs end early, and back if another overtakes it."
         else:
             yield (
                 "Start",
-                f"about {self._when(own.at)} on {own.nodes}, but that is not kept for it.",
+                f"about {when(own.at, self._view.now)} on {own.nodes}; that is not kept for it.",
             )
 
-    def advice(self, ref: str) -> Iterator[str]:
-        found, shape = self._found, self._job.spec.shape
-        if found.starts_now:
-            return
-        fitting_s = (found.fitting_limit_s - _TIME_TO_TYPE_S) // 60 * 60
-        if fitting_s > 0:
-            limit = duration(fitting_s)
-            yield (
-                f"with a time limit of {limit} or less it would start now:"
-                f" `scontrol update JobId={ref} TimeLimit={limit}`."
-            )
-        elif self._limit_s == NO_LIMIT:
-            yield "give it a time limit (--time), so that it can be fitted into gaps."
+    def _endless(self) -> str:
+        runs = self._view.state.cluster.runs
+        awaited = (runs[each] for each in self._found.running_in_way if each in runs)
+        if any(run.suspended_at is not None for run in awaited):
+            return "a suspended job, until an administrator resumes or cancels it"
+        return "a job that has no time limit"
+
+    def repair(self) -> Iterator[str]:
+        found = self._found
         if not found.enough_in_service and (found.drained or found.down):
             nodes = ",".join(filter(None, (found.drained, found.down)))
-            yield f"ask an administrator when {nodes} will be back."
-        options = [_requirement(name)[1] for name, _ in found.ruled_out]
-        if shape.exclusive and found.busy and found.enough_in_service:
-            options.append("drop --exclusive")
-        if found.ready and found.nodes_needed > len(hostlist.expand(found.ready)):
-            options.append("ask for fewer nodes")
-        if any(options):
-            yield f"more nodes could run it if you {listed(filter(None, options), 'or')}."
-        elif found.busy and fitting_s <= 0:
-            yield "a smaller job or a shorter time limit is more likely to fit into a gap."
-
-
-def _requirement(name: str) -> tuple[str, str]:
-    return _REQUIREMENTS.get(name) or (f"its need for {name}", f"ask for fewer of {name}")
+            yield f"ask an administrator when {nodes[:200]} will be back."
 
 
 def _some(nodes: str) -> str:

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.harness import ME
+from tests.harness import ME, wait_until
 
 NODES = "emulated"
 CONFIG = """
@@ -15,6 +15,8 @@ PartitionName=main Nodes=ALL Default=YES MaxTime=1-0
 PartitionName=own Nodes=n1 PriorityJobFactor=10
 PriorityWeightPartition=1000
 Licenses=solver:1
+PreemptType=preempt/qos
+PreemptMode=CANCEL
 """
 
 
@@ -53,6 +55,7 @@ def test_a_busy_node_is_told_from_a_drained_one(cluster):
     assert "will not help" in said
     assert "busy" not in said
     assert "planned" not in said
+    assert "time limit" not in said
 
 
 def test_a_job_too_long_for_a_gap_learns_whom_it_would_delay_and_what_fits(cluster):
@@ -120,7 +123,8 @@ def test_a_reservation_ahead_is_named_with_the_limit_that_would_fit(cluster):
     cluster.run(f"scontrol create reservation Name=pm {times} Nodes=ALL Users=daemon Flags=MAINT")
     said = why(cluster, cluster.submit("-t 120"))
     cluster.run("scontrol delete ReservationName=pm")
-    assert "reservation pm" in said
+    assert "with its time limit (02:00:00) it could run into reservation pm" in said
+    assert said.count("reservation pm") == 1
     assert "TimeLimit=00:5" in said
 
 
@@ -141,3 +145,96 @@ def test_other_obstacles(cluster, arguments, words):
     if "%" in arguments:
         cluster.wait_for_state(f"{job}_1", "RUNNING")
     assert words in why(cluster, job)
+
+
+def advice(cluster, job):
+    """Each change that is proposed, with what is promised for it."""
+    return {
+        change: promise
+        for promise, change in re.findall(
+            r" it ([^:]*): `scontrol update \S+ (.*)`", why(cluster, job)
+        )
+    }
+
+
+@pytest.mark.parametrize(
+    ("present", "arguments", "change"),
+    [
+        ("-N4 -c2", "-N4 --exclusive", "OverSubscribe=OK"),
+        ("-N4 -c2", "-c4", "CPUsPerTask=2"),
+        ("-N4 -c3", "-n8", "NumTasks=4"),
+        ("-N2 --exclusive", "-N4", "NumNodes=2"),
+        ("-w big --mem=60000", "-w big --mem=20G", "MinMemoryNode=4000M"),
+        ("-w big --exclusive", "-C ib", "Features="),
+        ("-w big --exclusive", "-x n[1-3]", "ExcNodeList="),
+        ("-w n1 --exclusive", "-w n1", "ReqNodeList="),
+        ("-w n1 --exclusive", "-p own", "Partition=own,main"),
+        ("-w n1", "-t 2-0", "TimeLimit=1-00:00:00"),
+    ],
+)
+def test_a_job_that_takes_the_advice_starts(cluster, present, arguments, change):
+    running(cluster, present)
+    job = cluster.submit(arguments)
+    assert advice(cluster, job)[change] == "would start now"
+    cluster.run(f"scontrol update JobId={job} {change}")
+    cluster.wait_for_state(job, "RUNNING")
+
+
+@pytest.mark.parametrize("arguments", ["", "-N4 --exclusive", "-C ib"])
+def test_nothing_is_advised_where_nothing_helps(cluster, arguments):
+    running(cluster, "-N4 -c4 -t 30")
+    assert "To start sooner" not in why(cluster, cluster.submit(arguments))
+
+
+def test_advice_under_limits_names_a_time_limit_and_a_qos_that_the_user_has(cluster):
+    cluster.run("sacctmgr -i add qos brief MaxTRESMinsPerJob=cpu=15")
+    cluster.run("sacctmgr -i add account solo QOS=brief")
+    cluster.run("sacctmgr -i add account duo QOS=brief,normal")
+    cluster.run(f"sacctmgr -i add user {ME} account=solo,duo")
+    job = cluster.submit("-A solo -q brief -p own -c2")
+    assert "(MaxTRESMinsPerJob); this job has no time limit" in why(cluster, job)
+    assert list(advice(cluster, job)) == ["TimeLimit=00:07:00"]
+    assert "QOS=brief,normal" in advice(cluster, cluster.submit("-A duo -q brief -t 60"))
+
+
+def test_a_wait_for_a_licence_has_an_estimate(cluster):
+    holder = running(cluster, "-L solver -t 10")
+    said = why(cluster, cluster.submit("-L solver"))
+    assert f"room for it by {cluster.job(holder)['EndTime']}" in said
+
+
+def test_a_reservation_says_when_it_begins_in_the_time_zone_of_the_reader(cluster):
+    times = "StartTime=2099-01-01T12:00 Duration=60"
+    create = f"scontrol create reservation Name=later {times} Nodes=n1 Users={ME}"
+    cluster.run(create, env={"TZ": "UTC"})
+    job = cluster.submit("--reservation=later -t 60 -b 2098-01-01T12:00", env={"TZ": "UTC"})
+    told = cluster.run(f"scontrol history {job}", env={"TZ": "JST-9"})
+    cluster.run(f"scontrol update JobId={job} StartTime=now")
+    said = cluster.run(f"scontrol why {job}", env={"TZ": "JST-9"})
+    refusal = cluster.refused("sbatch --reservation=later -t 120 --wrap true")
+    cluster.clear_queue()
+    cluster.run("scontrol delete ReservationName=later")
+    assert "not to start before 2098-01-01T21:00:00" in told
+    assert "not before 2099-01-01T21:00:00" in said
+    assert "02:00:00, and reservation later lasts only 01:00:00" in refusal
+
+
+def test_both_sides_of_a_preemption_name_the_other(new_cluster):
+    cluster = new_cluster().start(CONFIG + "KillWait=1", "local")
+    cluster.run("sacctmgr -i add qos meek GraceTime=600")
+    cluster.run("sacctmgr -i add qos bold Preempt=meek")
+    cluster.run("sacctmgr -i add account rivals QOS=meek,bold")
+    cluster.run(f"sacctmgr -i add user {ME} account=rivals")
+    victim = cluster.submit("-A rivals -q meek -N4 --exclusive", "trap '' TERM; echo; sleep 600")
+    wait_until(lambda: cluster.output(victim))
+    job = cluster.submit("-A rivals -q bold")
+    wait_until(lambda: f"preempted by job {job}" in why(cluster, victim))
+    said = why(cluster, job)
+    assert f"by preempting job {victim}" in said
+    assert "The grace time lasts until" in said
+
+
+def test_a_wait_for_the_memory_of_a_suspended_job(cluster):
+    holder = running(cluster, "-w big --mem=60G -t 30")
+    cluster.run(f"scontrol suspend {holder}")
+    assert "it waits for a suspended job" in why(cluster, cluster.submit("--mem=20G"))
