@@ -33,12 +33,13 @@ class Refused(Failure):
 class Unreachable(Failure):
     """No answer came. If the request `was_sent`, it may have been carried out."""
 
-    def __init__(self, path: str, cause: str, was_sent: bool) -> None:
-        advice = (
-            "The request may or may not have been carried out."
-            if was_sent
-            else f"Start one with 'ctld start', or set {paths.SOCKET_VARIABLE} to its socket."
-        )
+    def __init__(self, path: str, error: Exception, was_sent: bool) -> None:
+        advice = f"Start one with 'ctld start', or set {paths.SOCKET_VARIABLE} to its socket."
+        if was_sent:
+            advice = "The request may or may not have been carried out."
+        elif isinstance(error, PermissionError):
+            advice = "It is another user's: only a cluster that root has started is open to all."
+        cause = getattr(error, "strerror", None) or str(error)
         self.summary = f"Unable to contact the controller at {path}: {cause}"
         super().__init__(f"{self.summary}\n{advice}")
         self.was_sent = was_sent
@@ -119,8 +120,7 @@ class Controller:
                 if is_slow and now - tried > pause_s + 1:
                     started, pause_s = now, 0.005  # It was up until now: this is a new outage.
                 if now - started >= min(patience_s, _worth_waiting_s(error, path, was_sent)):
-                    cause = getattr(error, "strerror", None) or str(error)
-                    raise Unreachable(path, cause, was_sent) from None
+                    raise Unreachable(path, error, was_sent) from None
             time.sleep(pause_s * (0.5 + os.urandom(1)[0] / 255))
             pause_s = min(2 * pause_s, 0.25)
 

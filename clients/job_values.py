@@ -21,8 +21,8 @@ _MAIL_TYPES = (
 
 
 def scaled_count(text: str) -> int:
-    """A count, which may end in K, M or G for powers of 1024."""
-    power = "kmg".find(text[-1:].lower()) + 1 if text[:-1].isdigit() else 0
+    """A count, which may end in K, M, G or T for powers of 1024."""
+    power = "kmgt".find(text[-1:].lower()) + 1 if text[:-1].isdigit() else 0
     count = syntax.parse_count(text[:-1] if power else text) << 10 * power
     if count > syntax.MAX_COUNT:
         raise ValueError(f"{text!r} is too large")
@@ -69,7 +69,7 @@ def amounts(text: str) -> dict[str, int]:
     for item in [] if text.lower() == "none" else syntax.parse_list(text):
         item = item.removeprefix("gres:").removeprefix("gres/").replace("=", ":")
         name, _, last = item.replace("*", ":").rpartition(":")
-        has_count = bool(name) and last.rstrip("kmgKMG").lstrip("-").isdigit()
+        has_count = bool(name) and last.rstrip("kmgtKMGT").lstrip("-").isdigit()
         name, count = (name, scaled_count(last)) if has_count else (item, 1)
         if not all(name.split(":")):
             raise ValueError(f"{item[:80]!r} is not NAME[:TYPE][:COUNT]")

@@ -96,7 +96,7 @@ class Line:
             except OSError as error:
                 self._fail()
                 if not os.path.isdir(os.path.dirname(path) or "."):
-                    raise Unreachable(path, error.strerror or "", was_sent=False) from None
+                    raise Unreachable(path, error, was_sent=False) from None
         return self._connection
 
     def _fail(self) -> None:

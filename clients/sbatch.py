@@ -46,6 +46,15 @@ _BATCH_OPTIONS = [
 ]
 # fmt: on
 
+_REQUEST_VARIABLES = (
+    b"SLURM_NTASKS",
+    b"SLURM_NPROCS",
+    b"SLURM_CPUS_PER_",
+    b"SLURM_MEM_PER_",
+    b"SLURM_GPUS",
+    b"SLURM_STEP",
+    b"SLURM_RESTART_COUNT",
+)
 _NOT_DIRECTIVES = frozenset(("--help", "--many", "--usage", "--version", "--wrap", "-h", "-V"))
 
 PARSER = Parser(
@@ -86,10 +95,14 @@ def wait_status(job_ids: list[int]) -> int:
     from .scontrol.wait import exit_status, wait_for
 
     try:
-        return exit_status(wait_for([str(job_id) for job_id in job_ids]))
+        rows = wait_for([str(job_id) for job_id in job_ids])
     except connection.Unreachable as error:
         advice = f"The job was submitted and may still run: 'scontrol wait {job_ids[0]}' waits on."
         raise Failure(f"{error.summary}\n{advice}") from None
+    for label, state, _, _, cause in rows:
+        if cause and state == "FAILED":  # It may have had no output file to say so in.
+            warn(f"sbatch: job {label} failed: {cause}")
+    return exit_status(rows)
 
 
 class JobReader:
@@ -115,7 +128,7 @@ class JobReader:
         fit_nodes_to_tasks("sbatch", values)
         export = (values.get("export", "ALL"), values.get("export_file", ""))
         if export not in self._environments:
-            self._environments[export] = exported_environment(*export)
+            self._environments[export] = _without_enclosing_request(exported_environment(*export))
         submission.add(values, command, self._environments[export], script)
         return values
 
@@ -127,6 +140,14 @@ class JobReader:
             directives = read_directives(script, path or "standard input", ignore_pbs=key[1])
             self._scripts[key] = script, {"name": name} | directives
         return self._scripts[key]
+
+
+def _without_enclosing_request(environment: bytes) -> bytes:
+    """Inside a job, sbatch must not pass on its size, which srun would take for the new job's."""
+    if "SLURM_JOB_ID" not in os.environ:
+        return environment
+    entries = environment.split(b"\0")
+    return b"\0".join(entry for entry in entries if not entry.startswith(_REQUEST_VARIABLES))
 
 
 def read_directives(script: bytes, path: str, ignore_pbs: bool) -> Values:

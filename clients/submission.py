@@ -80,12 +80,14 @@ class Submission:
     def send(self) -> list[int | Failure]:
         """Each job's id, or why it was refused."""
         try:
-            results = connection.call("submit", blobs=list(self._blobs), jobs=self.jobs)
+            results = connection.call(
+                "submit", blobs=list(self._blobs), jobs=self.jobs, warnings=True
+            )
         except connection.Unreachable as error:
             raise self._doubt(error) from None
         except connection.Refused as error:
             raise self._refusal(error.message) from None
-        return [each if isinstance(each, int) else self._refusal(each[1]) for each in results]
+        return [each if isinstance(each, int) else self._remarked(*each) for each in results]
 
     def send_one(self) -> int:
         (result,) = self.send()
@@ -110,6 +112,12 @@ class Submission:
             self._blobs[content] = len(self._blobs)
             self.blob_bytes += len(content)
         return self._blobs[content]
+
+    def _remarked(self, id_or_code: int | str, message: str) -> int | Failure:
+        if isinstance(id_or_code, str):
+            return self._refusal(message)
+        warn(f"Warning: {message}")
+        return id_or_code
 
     def _refusal(self, message: str) -> Failure:
         cause, newline, summary = message.rpartition("\n")

@@ -106,12 +106,19 @@ def _refs(verb: str, words: list[str]) -> list[str]:
     return refs
 
 
+def _about_job(message: str, ref: str) -> str:
+    """Slurm's words come first on the last line, and any cause follows them after a colon."""
+    earlier, newline, last = message.rpartition("\n")
+    words, colon, cause = last.partition(": ")
+    return f"{earlier}{newline}{words} for job {ref}{colon}{cause}"
+
+
 def _act(op: str, refs: list[str], **fields: object) -> int:
     status = 0
     for start in range(0, len(refs), _REFS_PER_REQUEST):
         reply = connection.call(op, jobs=refs[start : start + _REFS_PER_REQUEST], **fields)
         for ref, _, message in reply["errors"]:
-            for line in f"{message} for job {ref}".split("\n"):
+            for line in _about_job(message, ref).split("\n"):
                 warn(line)
             status = 1
     return status

@@ -1,7 +1,7 @@
 """How an attempt ends, and whether the job then runs again.
 
 What the node saw decides, unless the attempt had been told to stop: then the order does. A job
-is requeued only on request or through a node's fault, never through its own.
+is requeued only on request, by an exit code that the site has set aside, or through a node's fault.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ctld.commands.registry import Context, Decision, decides, follows
 from ctld.model.events import SYSTEM_UID, Event
 from ctld.model.history import History, Selection
-from ctld.model.job_events import Ended, Held, Stopping
+from ctld.model.job_events import Deferred, Ended, Held, Stopping
 from ctld.model.jobs import UNSET, Job, JobState, Outcome, Stop
 from ctld.model.nodes import NodesChanged
 from ctld.model.state import State
@@ -20,6 +20,8 @@ from protocol.codec import record
 LAUNCH_FAILURE = "JobLaunchFailure"
 # A job that takes its node down with it would otherwise work its way through the cluster.
 MAX_NODE_FAILURES = 5
+# A script that at once exits with a code of RequeueExit would otherwise flood the log.
+MIN_RERUN_INTERVAL_S = 5
 # Within this, the controller's clock is the better one: it orders this end and the next start.
 _PROMPT_REPORT_S = 1.0
 
@@ -54,9 +56,29 @@ def _attempts_ended(state: State, command: AttemptsEnded, context: Context) -> D
             if job and job.run and job.attempt == end.attempt:
                 is_late = 0 < end.ended_at < context.now - _PROMPT_REPORT_S
                 ended_at = max(end.ended_at, job.run.started_at) if is_late else 0.0
-                yield from end_attempt(job, end.outcome, context.history, ended_at)
+                asked = _requeue_on_exit(state, job, end.outcome, ended_at, context.now)
+                yield from asked or end_attempt(job, end.outcome, context.history, ended_at)
 
     return Decision(events())
+
+
+def _requeue_on_exit(
+    state: State, job: Job, seen: Outcome, ended_at: float, now: float
+) -> list[Event]:
+    """RequeueExit and RequeueExitHold: the script asks for another run by its exit code."""
+    config, code = state.cluster.config, seen.exit_code
+    if code not in config.requeue_exit and code not in config.requeue_exit_hold:
+        return []
+    assert job.run
+    exited = seen.state in (JobState.COMPLETED, JobState.FAILED) and not seen.signal
+    if not exited or seen.reason == LAUNCH_FAILURE or job.run.stop or not can_requeue(job):
+        return []
+    events: list[Event] = [Ended(job.id, _with_reason(seen), True, ended_at)]
+    if code not in config.requeue_exit and not job.hold:
+        events.append(Held(job.id, "user", f"it exited with code {code} (RequeueExitHold)"))
+    elif (begin_at := job.run.started_at + MIN_RERUN_INTERVAL_S) > now:
+        events.append(Deferred(job.id, begin_at))
+    return events
 
 
 def can_requeue(job: Job) -> bool:

@@ -20,6 +20,7 @@ MAX_TEXT_LENGTH = 65_536  # A comment, a constraint or a host list.
 MAX_LIST_LENGTH = 255
 MAX_NICE = 2**31 - 3
 MAX_INSTANT = 2**37
+MAX_GRES = 2**50  # Some are counted in bytes.
 
 MAIL_TYPES = frozenset(
     [
@@ -55,6 +56,32 @@ _RANGES: dict[str, tuple[int, int]] = {
     "begin_at": (0, MAX_INSTANT),
     "umask": (0, 0o777),
 }
+_RANGES |= dict.fromkeys(("gres_per_node", "gres_per_task", "gres_per_job"), (0, MAX_GRES))
+# What users call each field, where that is not its name as an option.
+_CALLED = {
+    "min_nodes": "--nodes",
+    "max_nodes": "--nodes",
+    "tasks": "--ntasks",
+    "tasks_per_node": "--ntasks-per-node",
+    "min_cpus_per_node": "--mincpus",
+    "mem_per_node": "--mem",
+    "gres_per_node": "--gres",
+    "gres_per_task": "--gpus-per-task",
+    "gres_per_job": "--gpus",
+    "name": "--job-name",
+    "partitions": "--partition",
+    "reservations": "--reservation",
+    "limit_s": "--time",
+    "min_limit_s": "--time-min",
+    "begin_at": "--begin",
+    "warning_signal": "the signal of --signal",
+    "warning_lead_s": "the time of --signal",
+    "mail_types": "--mail-type",
+    "work_dir": "the working directory",
+    "submit_dir": "the current directory",
+    "argument": "an argument",
+    "umask": "the umask",
+}
 _LONG_TEXTS = ("comment", "constraint", "prefer", "nodelist", "exclude")
 
 
@@ -75,23 +102,27 @@ def check_value(field: str, value: Any) -> None:
         _check_string(field, len(value), MAX_PATH_BYTES, 0 in value)
     elif isinstance(value, tuple):
         if len(value) > MAX_LIST_LENGTH:
-            raise too_large(f"the list of {field}", len(value), MAX_LIST_LENGTH, "items")
+            raise too_large(_called(field), len(value), MAX_LIST_LENGTH, "items")
         for item in value:
             check_value(field, item)
     else:
         lowest, highest = _RANGES.get(field, _COUNT)
         if not lowest <= value <= highest:
             raise invalid(
-                f"{field} must be from {max(lowest, 0) if lowest == UNSET else lowest}"
+                f"{_called(field)} must be from {max(lowest, 0) if lowest == UNSET else lowest}"
                 f" to {highest}, not {value}"
             )
 
 
+def _called(field: str) -> str:
+    return _CALLED.get(field) or f"--{field.replace('_', '-')}"
+
+
 def _check_string(field: str, size: int, limit: int, has_nul: bool) -> None:
     if size > limit:
-        raise too_large(f"the job's {field}", size, limit, "characters")
+        raise too_large(_called(field), size, limit, "characters")
     if has_nul:
-        raise invalid(f"the job's {field} contains a NUL character")
+        raise invalid(f"{_called(field)} contains a NUL character")
 
 
 def _check_fields(row: Shape | Terms | Options) -> None:
@@ -146,7 +177,7 @@ def check_options(options: Options) -> None:
 def check_directory(field: str, path: bytes) -> None:
     check_value(field, path)
     if not path.startswith(b"/"):
-        raise invalid(f"the job's {field} must be an absolute path")
+        raise invalid(f"{_called(field)} must be an absolute path")
 
 
 def check_script(script: bytes) -> None:

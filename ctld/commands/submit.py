@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ctld.commands import job_bounds
 from ctld.commands.admission import Admitted, admit, bar
-from ctld.commands.dependencies import Judge
+from ctld.commands.dependencies import Judge, format_condition
 from ctld.commands.effort import Effort
 from ctld.commands.job_bounds import invalid
 from ctld.commands.permissions import Action, require
@@ -23,7 +23,7 @@ from ctld.model.spans import Spans
 from ctld.model.state import State, last_start_at
 from ctld.policy.catalog import Catalog
 from protocol.codec import record
-from protocol.values import format_instant, parse_count
+from protocol.values import parse_count
 
 MAX_JOBS_IN_A_REQUEST = 5000
 NO_BLOB = -1
@@ -53,6 +53,7 @@ class JobRequest(NamedTuple):
 class Submit:
     jobs: tuple[JobRequest, ...]
     blobs: tuple[bytes, ...] = ()
+    warnings: bool = False  # A job that is accepted in spite of one then gets it beside its id.
 
 
 @decides(Submit, "submit")
@@ -67,10 +68,18 @@ def _submit(state: State, command: Submit, context: Context) -> Decision:
             except Refusal as refusal:
                 reply.append((refusal.code, str(refusal)))
             else:
-                reply.append(event.job_id)
+                warning = command.warnings and _warning(event)
+                reply.append((event.job_id, warning) if warning else event.job_id)
                 yield event
 
     return Decision(events(), reply, intake.blobs)
+
+
+def _warning(event: Submitted) -> str:
+    if not (event.dependency and event.dependency.is_doomed):
+        return ""
+    failed = next(each for each in event.dependency.conditions if each.failed)
+    return f"job {event.job_id} will not start: {format_condition(failed)} can no longer be met"
 
 
 class Intake:
@@ -203,7 +212,7 @@ def check_deadline(job: Job, earliest_start: float) -> None:
     deadline = job.spec.options.deadline
     if deadline and last_start_at(job) < earliest_start:
         raise invalid(
-            f"with its time limit, the job cannot end by its deadline, {format_instant(deadline)}"
+            "with its time limit, the job cannot end by its deadline"
             "\nRequested time limit is invalid (missing or exceeds some limit)"
         )
 

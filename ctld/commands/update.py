@@ -9,7 +9,7 @@ from ctld.commands import job_bounds
 from ctld.commands.admission import admit, bar
 from ctld.commands.control import hold_job
 from ctld.commands.dependencies import Judge, check_no_cycle
-from ctld.commands.job_bounds import invalid
+from ctld.commands.job_bounds import MAX_GRES, invalid
 from ctld.commands.permissions import Action, require
 from ctld.commands.registry import Context, Decision, Refusal, decides
 from ctld.commands.submit import check_deadline
@@ -17,6 +17,7 @@ from ctld.commands.targets import Rounds
 from ctld.model import job_events as ev
 from ctld.model.events import Event
 from ctld.model.jobs import NO_LIMIT, UNSET, Amounts, Job, Spec
+from ctld.model.keys.kinds import parse_scaled
 from ctld.model.state import State
 from ctld.policy.routes import routes_of, time_limit_s
 from protocol import values
@@ -75,7 +76,8 @@ def _amounts(text: str) -> Amounts:
     for item in values.parse_list("" if text.lower() == "none" else text):
         name = item.removeprefix("gres/").removeprefix("gres:")
         head, colon, count = name.rpartition(":")
-        found.append((head, int(count)) if colon and values.is_number(count) else (name, 1))
+        is_counted = colon and values.is_number(count.rstrip("kmgtKMGT"))
+        found.append((head, parse_scaled(count, MAX_GRES)) if is_counted else (name, 1))
     return tuple(found)
 
 

@@ -128,6 +128,8 @@ class Config:
     controller_hosts: tuple[str, ...] = ()
     certificate_lifetime_s: int = 90 * DAY_S
     metrics_listen: str = ""
+    requeue_exit: tuple[int, ...] = ()
+    requeue_exit_hold: tuple[int, ...] = ()
 
 
 @record

@@ -86,7 +86,14 @@ def tres_text(tres: Amounts) -> str:
 
 
 def amounts_text(amounts: Amounts, prefix: str = "") -> str:
-    return ",".join(f"{prefix}{name}:{count}" for name, count in amounts)
+    return ",".join(f"{prefix}{name}:{_scaled(count)}" for name, count in amounts)
+
+
+def _scaled(count: int) -> str:
+    """800G, for a resource that is counted in bytes."""
+    powers = (power for power in range(5, 0, -1) if count and count % 1024**power == 0)
+    power = next(powers, 0)
+    return f"{count >> 10 * power}{' KMGTP'[power]}".rstrip()
 
 
 def _field(path: str) -> Column:

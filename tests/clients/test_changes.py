@@ -43,3 +43,8 @@ def test_the_spellings_of_update_hold_and_release(shared_cluster):
     errors = shared_cluster.refused(f"scontrol release 99999,{job}")
     assert errors == "Invalid job id specified for job 99999\n"
     assert queue(shared_cluster, "%r") == ["BeginTime"]
+
+
+def test_the_job_is_named_before_the_cause(shared_cluster):
+    errors = shared_cluster.refused("scontrol hold '1_[x]'")
+    assert errors.startswith("Invalid job id specified for job 1_[x]: ")

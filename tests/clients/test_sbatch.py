@@ -5,7 +5,7 @@ from pathlib import Path
 
 CONFIG = """
 ClusterName=lab
-NodeName=n[1-4] CPUs=16 RealMemory=16000 Gres=gpu:a100:4
+NodeName=n[1-4] CPUs=16 RealMemory=16000 Gres=gpu:a100:4,scratch:800G
 PartitionName=main Nodes=ALL Default=YES
 KillWait=1
 """
@@ -131,3 +131,33 @@ def test_the_protocols_example_runs(shared_cluster):
     example = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text().split("```")[1]
     example = example.removeprefix("python").replace("/tmp", str(cluster.work))
     assert cluster.run([sys.executable, "-c", f"{example}print(*states)"]) == "COMPLETED\n"
+
+
+def test_a_resource_that_is_counted_in_bytes(shared_cluster):
+    job = shared_cluster.submit("-H --gres=scratch:900M")
+    shared_cluster.run(f"scontrol update JobId={job} Gres=scratch:500G")
+    shared_cluster.run(f"scontrol release {job}")
+    shared_cluster.wait_for_state(job, "RUNNING")
+    assert shared_cluster.lines("squeue -h -o %b") == ["gres:scratch:500G"]
+    assert "scratch:800G" in shared_cluster.run("sinfo -o %G")
+    shared_cluster.run("sbatch -W --gres=scratch:500G --wrap true")
+
+
+def test_a_value_out_of_bounds_is_named_by_its_option(shared_cluster):
+    assert "--job-name has 2000" in shared_cluster.refused(f"sbatch -J {'x' * 2000} --wrap true")
+    assert "--gres must be" in shared_cluster.refused("sbatch --gres=scratch:2000T --wrap true")
+
+
+def test_a_job_that_fails_to_launch_says_why_and_one_that_needs_it_is_warned(shared_cluster):
+    failed = shared_cluster.attempt("sbatch --parsable -W -o missing/out --wrap true")
+    assert "missing/out" in failed.stderr
+    job = failed.stdout.strip()
+    doomed = shared_cluster.attempt(f"sbatch -d afterok:{job} --wrap true")
+    assert doomed.returncode == 0
+    assert f"afterok:{job} can no longer be met" in doomed.stderr
+
+
+def test_a_job_does_not_inherit_the_size_of_the_job_that_submits_it(shared_cluster):
+    inner = "sbatch -W -o inner --wrap 'echo ${SLURM_NTASKS-none} ${SLURM_MEM_PER_NODE-none}'"
+    shared_cluster.run(["sbatch", "-W", "-n2", "--mem=1G", "--wrap", inner])
+    assert (shared_cluster.work / "inner").read_text() == "none none\n"

@@ -1,9 +1,9 @@
 import pytest
 
-from ctld.commands.endings import MAX_NODE_FAILURES, AttemptEnd, AttemptsEnded
+from ctld.commands.endings import MAX_NODE_FAILURES, MIN_RERUN_INTERVAL_S, AttemptEnd, AttemptsEnded
 from ctld.model.jobs import JobState, Outcome
 from ctld.model.nodes import NodesChanged, NodeStatus
-from tests.commands.desk import ALICE
+from tests.commands.desk import ALICE, CONFIG, Desk
 
 
 def test_a_repeated_or_stale_report_changes_nothing(desk):
@@ -72,3 +72,19 @@ def test_a_job_that_keeps_losing_nodes_is_held_but_not_for_its_own_requeues(desk
         assert desk.is_queued(job)
         desk.end(job, state=JobState.NODE_FAIL)
     assert "a node has failed under it" in desk.job(job).hold_cause
+
+
+def test_a_script_asks_by_its_exit_code_to_run_again():
+    desk = Desk(CONFIG + "RequeueExit=1-3,42\nRequeueExitHold=99\n")
+    again, held, failed, refusing = *(desk.submit() for _ in range(3)), desk.submit(requeue=False)
+    for job, code in ((again, 42), (held, 99), (failed, 4), (refusing, 2)):
+        desk.end(job, state=JobState.FAILED, exit_code=code)
+    assert desk.labels() == [str(again), str(held)]
+    assert desk.job(again).begin_at == desk.now + MIN_RERUN_INTERVAL_S
+    assert (desk.job(held).hold, desk.job(held).attempt) == ("user", 1)
+    desk.act("release", held)
+    desk.start(held)
+    desk.act("cancel", held)
+    desk.end(held, state=JobState.FAILED, exit_code=42)
+    assert desk.job(held).state is JobState.CANCELLED
+    desk.check()

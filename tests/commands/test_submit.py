@@ -59,7 +59,7 @@ def test_the_typed_order_of_partitions_changes_nothing(desk):
         ({"command": [b"a" * 100_000] * 6}, "the argument list"),
         ({"work_dir": b"relative"}, "absolute path"),
         ({"umask": 0o7777}, "umask must be"),
-        ({"begin_at": float("inf")}, "begin_at must be"),
+        ({"begin_at": float("inf")}, "--begin must be"),
         ({"script": 5}, "lacks the job's script"),
         ({"array": "0-4000001"}, "MaxArraySize"),
         ({"array": "1-5%x"}, "Invalid job array specification"),

@@ -174,6 +174,18 @@ def _billing_weights(text: str) -> tuple[tuple[str, float], ...]:
     return tuple((_tres_name(n), _billing_weight(n, w)) for n, w in _weights(text.lower(), "="))
 
 
+def _exit_codes(text: str) -> tuple[int, ...]:
+    """`1-9,18`."""
+    codes: set[int] = set()
+    for item in _items(text):
+        low, _, high = item.partition("-")
+        first, last = parse_scaled(low, 255), parse_scaled(high or low, 255)
+        if last < first:
+            raise ValueError(f"the range {item} runs backwards")
+        codes.update(range(first, last + 1))
+    return tuple(sorted(codes))
+
+
 def _show_pairs(separator: str) -> Callable[[Amounts], str]:
     return lambda pairs: show_list(tuple(f"{name}{separator}{value}" for name, value in pairs))
 
@@ -202,6 +214,7 @@ DURATION = Kind(_duration_s, _show_duration)
 LIFETIME = Kind(_lifetime_s, _show_duration)
 DURATION_OR_NONE = Kind(_unlimited_as(0, _duration_s), _show_duration)
 TIME_LIMIT = Kind(lambda text: values.parse_time_limit_s(text) or NO_LIMIT, _show_duration)
+EXIT_CODES = Kind(_exit_codes, lambda codes: show_list(tuple(map(str, codes))))
 COUNTED = Kind(_counted, _show_pairs(":"))
 TRES_WEIGHTS = Kind(_tres_weights, _show_pairs("="))
 FEATURE_WEIGHTS = Kind(_feature_weights, _show_pairs(":"))
