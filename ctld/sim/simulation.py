@@ -48,7 +48,7 @@ class Simulation:
         self._store = Store(workload.actions[0].at)
         self.state, self._context = self._store.state, self._store.context
         self._finished = self._context.history = Finished()
-        self._passes = Passes(self.state.cluster, self._do)
+        self._passes = Passes(self.state.cluster, self._do, workload.on_pool)
         self._arrivals: dict[int, Arrival] = {}
         self._ids: dict[str, int] = {}  # By label. 0 for a job that was refused.
         self._ends: list[_End] = []  # A heap. Only those that are in `_due` still hold.
@@ -99,10 +99,11 @@ class Simulation:
             self._due.pop(job.id, None)
             label = self._arrivals[job.family].label
             self.course.records += records_of(job, label, job.ended_at)
-        self._passes.note(result.entry.events)
         for event in result.entry.events:
             if type(event) in _RETIMING:
                 self._time_end(event.job_id)  # type: ignore[attr-defined]
+            elif isinstance(event, ev.Queued):
+                self._passes.queued(event)
             elif isinstance(event, Configured):
                 groups = self.state.cluster.layout.groups
                 self.course.cpus.update({name: group.cpus for name, group in groups.items()})

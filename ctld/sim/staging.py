@@ -16,11 +16,11 @@ from ctld.model.config import Config, NodeGroup, Partition
 from ctld.model.jobs import NO_LIMIT, NO_TASK, Shape, Terms
 from ctld.policy.wording import plural
 from ctld.sim import accounting
+from ctld.sim.pool import POOL
 from ctld.sim.store import Store
 from ctld.sim.traces.trace import Trace
 from ctld.sim.workload import Action, Arrival, Circumstance, Unusable, Workload
 
-POOL = "pool"
 _FIRST_UID = 10_000
 _POOL_MB_PER_CPU = 1 << 20  # So that a default for memory never makes the pool smaller.
 
@@ -45,7 +45,7 @@ def stage(trace: Trace, config_path: Path | None, accounts_path: Path | None = N
         *_opening(config, accounts, began_at),
         *_arrivals(trace, config, is_pool),
     ]
-    return Staged(Workload(actions, trace.jobs[-1].at), notes)
+    return Staged(Workload(actions, trace.jobs[-1].at, on_pool=is_pool), notes)
 
 
 def _with_partitions_used(config: Config, trace: Trace) -> Config:

@@ -69,6 +69,7 @@ class Workload(NamedTuple):
     actions: Sequence[Action]  # In order of time.
     ends_at: float
     looks_back: bool = False  # Whether any action concerns a job that may have finished.
+    on_pool: bool = False  # There is one node, and jobs ask only for its CPUs.
 
 
 @attrs.define

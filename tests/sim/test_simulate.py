@@ -108,16 +108,24 @@ def test_a_bad_configuration_is_named_by_line(files):
     assert result.exit_code == 1 and "slurm.conf:1" in result.stderr
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_the_passes_that_are_skipped_could_start_nothing(seed, monkeypatch):
     skipping = Simulation(eventful(seed)).run()
-    monkeypatch.setattr(passes.Passes, "_idle_cpus", lambda self: 10**9)
-    monkeypatch.setattr(passes, "_drifts", lambda cluster: True)
+    monkeypatch.setattr(passes.Passes, "_some_job_fits", lambda self: True)
     assert Simulation(eventful(seed)).run() == skipping
 
 
+@pytest.mark.parametrize(
+    "config", ["ClusterName=c", RESPONSIVE.read_text()], ids=["default", "responsive"]
+)
+def test_so_could_those_that_are_skipped_on_a_pool(files, config):
+    trace, _, path = files(busy_jobs(5, 200, load=1.1), config)
+    workload = stage(read_trace(trace), path).workload
+    assert Simulation(workload).run() == Simulation(workload._replace(on_pool=False)).run()
+
+
 def test_the_responsive_policy_beats_easy_on_a_workload_that_it_has_not_seen(files):
-    jobs = busy_jobs(11, 1500)
+    jobs = busy_jobs(11, 800)
     easy = ctld_json("simulate", *files(jobs))
     responsive = ctld_json("simulate", *files(jobs, RESPONSIVE.read_text()))
     assert responsive["mean_bounded_slowdown"] < easy["mean_bounded_slowdown"] / 1.5

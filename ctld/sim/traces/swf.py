@@ -9,7 +9,7 @@ from ctld.sim.traces.trace import LATEST_INSTANT, Lines, Skip, Trace, TraceJob
 from ctld.sim.workload import Attempt
 
 FIELDS = 18
-_SEPARATORS = str.maketrans(dict.fromkeys(',;|"', " "))
+_SEPARATORS = re.compile('[,;|"]')
 _HEADING = re.compile(r'[\s;#"]*(\w+)\s*:\s*(\d{1,3}(?:,\d{3})+(?!\d)|\d{1,18})')
 _NUMBER = re.compile(r"-?\d+(\.\d*)?")
 _STATES = {0: JobState.FAILED, 5: JobState.CANCELLED}
@@ -46,10 +46,10 @@ def read(lines: Lines) -> Trace:
 def _fields(line: str) -> list[str]:
     if line.lstrip(' \t"')[:1] in ";#":
         return []
-    row, _, _ = line.partition(";")
-    if len(row.split()) != FIELDS:  # Then a semicolon parts fields, and begins no remark.
+    row, semicolon, _ = line.partition(";")
+    if semicolon and len(row.split()) != FIELDS:  # Then it parts fields, and begins no remark.
         row = line
-    return row.translate(_SEPARATORS).split()
+    return _SEPARATORS.sub(" ", row).split()
 
 
 def _job(fields: list[str], began_at: int) -> TraceJob:
