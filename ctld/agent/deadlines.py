@@ -19,6 +19,9 @@ class Deadlines(Generic[Key]):
         self._by_key: dict[Key, float] = {}
         self._in_order: SortedList[tuple[float, Key]] = SortedList()
 
+    def __bool__(self) -> bool:
+        return bool(self._by_key)
+
     def get(self, key: Key) -> float:
         return self._by_key.get(key, math.inf)
 

@@ -14,6 +14,7 @@ from ctld.agent.emulation import EmulatedLauncher
 from protocol import paths
 
 _LONGEST_RETRY_S = 0.25
+_LAUNCHER_TRIES = 2  # Then the agent ends, which the controller notices.
 
 
 def main() -> None:
@@ -34,4 +35,4 @@ def main() -> None:
             host=host.this_host(folder.parent / paths.SOCKET_NAME),
             leaves=lambda agent: not agent.unended,
         )
-        trio.run(spool.serve, folder, real, [os.getppid()])
+        trio.run(spool.serve, folder, real, [os.getppid()], _LAUNCHER_TRIES)

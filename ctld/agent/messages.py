@@ -54,6 +54,8 @@ class Hello(NamedTuple):
     hardware: Hardware
     held: tuple[tuple[int, int], ...]
     """Job and attempt of everything that it runs, or has run and not been told to forget."""
+    epoch: int = 0
+    """The newest that it has obeyed."""
 
 
 @order

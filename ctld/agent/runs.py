@@ -15,7 +15,7 @@ BATCH = "batch"
 PROLOG = "prolog"
 EPILOG = "epilog"
 NOTICE = "notice"
-_EARLIEST_WARNING_S = 30
+_EARLIEST_WARNING_S = 3
 
 
 class Phase(IntEnum):

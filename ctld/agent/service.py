@@ -144,10 +144,10 @@ class _Service:
 
     async def _converse(self, stream: trio.abc.Stream) -> str:
         nodes, hardware = self._settings.nodes, self._settings.host.hardware
-        held = tuple(self.agent.runs)
+        held, epoch = tuple(self.agent.runs), self._settings.fence.epoch
         async with link.to_controller(stream) as controller:
             controller.post(
-                messages.Hello(messages.VERSION, nodes, self._incarnation, hardware, held)
+                messages.Hello(messages.VERSION, nodes, self._incarnation, hardware, held, epoch)
             )
             return await controller.serve(lambda batch: self._hear(controller, batch))
 
@@ -160,8 +160,7 @@ class _Service:
             elif isinstance(order, messages.Welcome) and order.epoch >= self._settings.fence.epoch:
                 self._accept(controller, order)
             else:
-                newest = self._settings.fence.epoch
-                return controller.close(f"the controller has been succeeded by epoch {newest}")
+                return controller.close("the controller has been succeeded by a newer leader")
         return None
 
     def _accept(self, controller: link.Link, welcome: messages.Welcome) -> None:

@@ -1,6 +1,7 @@
 """An agent's folder on its node, and the real launcher that lives in it."""
 
 import fcntl
+import math
 import os
 import resource
 import socket
@@ -21,6 +22,7 @@ from ctld.agent.launcher import handover, orders
 log = structlog.get_logger()
 
 _RESTART_PAUSE_S = 0.2
+_LONGEST_RESTART_PAUSE_S = 5.0
 _OPEN_FILES = 1 << 17
 _ENOUGH_ROOM_BYTES = 1 << 20
 
@@ -73,6 +75,7 @@ class ProcessLauncher:
     def __init__(self, stream: trio.abc.Stream) -> None:
         self._stream = stream
         self._reader = orders.Reader()
+        self.has_spoken = False
 
     def now(self) -> float:
         return time.monotonic()
@@ -80,6 +83,7 @@ class ProcessLauncher:
     async def take_inventory(self) -> tuple[orders.Inventory, list[orders.Notice]]:
         inventory, *exits = await self._read()
         assert isinstance(inventory, orders.Inventory)
+        self.has_spoken = True
         return inventory, _notices(exits)
 
     async def send(self, batch: list[orders.Order]) -> None:
@@ -137,19 +141,27 @@ def allow_many_files() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, _OPEN_FILES), hard_limit))
 
 
-async def serve(spool: Path, settings: service.Settings, daemons: Sequence[int] = ()) -> None:
+async def serve(
+    spool: Path, settings: service.Settings, daemons: Sequence[int] = (), tries: float = math.inf
+) -> None:
     """Be the agent of a real node, whose `lock` the caller holds.
 
-    `daemons` are the pids of any other processes of ctld's that share this one's cgroup.
+    `daemons` are the pids of any other processes of ctld's that share this one's cgroup. It
+    returns after `tries` launchers in a row have ended as they started.
     """
     allow_many_files()
     host = attrs.evolve(settings.host, spool_has_room=lambda: _has_room(spool))
     settings = attrs.evolve(settings, host=host)
     settings = attrs.evolve(settings, host=attrs.evolve(settings.host, spool=spool))
-    while True:
-        try:
-            async with await _reach_launcher(spool, [os.getpid(), *daemons]) as stream:
-                return await service.serve(ProcessLauncher(stream), settings)
-        except* LauncherLost:
-            log.error("the launcher has gone; starting another")
-        await trio.sleep(_RESTART_PAUSE_S)
+    failures = 0
+    while failures < tries:
+        await trio.sleep(min(failures * _RESTART_PAUSE_S, _LONGEST_RESTART_PAUSE_S))
+        async with await _reach_launcher(spool, [os.getpid(), *daemons]) as stream:
+            launcher = ProcessLauncher(stream)
+            try:
+                return await service.serve(launcher, settings)
+            except* LauncherLost:
+                log.error("the launcher has gone")
+                settings.link_changed("its launcher has gone")
+        failures = 1 if launcher.has_spoken else failures + 1
+    return None

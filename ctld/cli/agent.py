@@ -10,7 +10,7 @@ import typer
 
 from clients.running import Failure
 from ctld.agent import files
-from ctld.cli import daemon, systemd
+from ctld.cli import daemon, supervision
 from ctld.cli.common import StateDir, reporting_failures, state_folder
 from ctld.cli.controller import (
     CHOICES_NAME,
@@ -23,6 +23,8 @@ from ctld.cli.controller import (
 if TYPE_CHECKING:
     from ctld.agent.remote.membership import Membership
 
+TOKEN_VARIABLE = "CTLD_JOIN_TOKEN"
+
 
 def agent(
     token: Annotated[
@@ -30,7 +32,7 @@ def agent(
         typer.Option(
             "--join",
             metavar="TOKEN",
-            envvar="CTLD_JOIN_TOKEN",
+            envvar=TOKEN_VARIABLE,
             help="First join a cluster, with what 'ctld token' printed on the controller.",
         ),
     ] = "",
@@ -60,7 +62,7 @@ def agent(
             daemon.run_in_background(run, folder / DIAGNOSTICS_NAME)
             announce("The agent", folder)
         else:
-            run(systemd.tell_ready)
+            run(supervision.tell_ready)
 
 
 def _join(folder: Path, text: str) -> None:
@@ -117,6 +119,8 @@ def _run(folder: Path, json_diagnostics: bool, ready: Callable[[], None]) -> Non
     membership = _load(folder)
     _claim(folder)
     process.set_up_diagnostics(json_diagnostics)
+    os.environ.pop(TOKEN_VARIABLE, None)  # It is spent.
+    supervision.start_afresh_on_signal("agent", folder, json_diagnostics)
     trio.run(serve, folder, membership, ready)
 
 

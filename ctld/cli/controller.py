@@ -12,7 +12,7 @@ import typer
 
 from clients.running import Failure, warn
 from ctld.agent import files
-from ctld.cli import daemon, systemd
+from ctld.cli import daemon, supervision
 from ctld.cli.common import StateDir, fail, reporting_failures, state_folder
 from protocol import hostlist, paths
 
@@ -88,13 +88,18 @@ def serve(
     folder = state_folder(state_dir)
     with reporting_failures():
         run = _prepare(folder, config, local_nodes, emulate_nodes, json_diagnostics)
-        run(systemd.tell_ready)
+        run(supervision.tell_ready)
 
 
 def stop(
     state_dir: StateDir = None,
     kill_jobs: Annotated[
-        bool, typer.Option("--kill-jobs", help="Also kill the jobs that run on this machine.")
+        bool,
+        typer.Option(
+            "--kill-jobs",
+            help="Also kill the processes of this machine's jobs. The next start treats that as"
+            " a node failure and requeues them: scancel first to be rid of them.",
+        ),
     ] = False,
 ) -> None:
     """Stop the controller or the agent. Jobs run on, and a controller's agent leaves once idle."""
@@ -180,6 +185,7 @@ def _run(
 
     def remember_and_tell() -> None:
         _remember(folder, choices)
+        supervision.start_afresh_on_signal("serve", folder, as_json)
         ready()
 
     settings = controller.Settings(folder, choices.path, nodes, as_json)

@@ -4,7 +4,7 @@ A filter is worked through in slices, newest job first, so that other requests g
 and a job is cancelled before the end of one that it depends on can start it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -72,6 +72,7 @@ class _Sweep:
         self._errors, self._effort = Errors(), Effort()
         self._done: list[str] = []
         self._before = 0
+        self._stop = Stop(JobState.CANCELLED, context.caller.uid)
 
     def events(self, reply: dict[str, Any]) -> Iterator[Event]:
         for text in self._command.jobs:
@@ -107,7 +108,8 @@ class _Sweep:
         families, self._before = self._slice()
         room = _JOBS_IN_A_SLICE
         for family in families:
-            jobs = targets.reach(state, Ref(family)).jobs
+            is_array = family in state.arrays
+            jobs = targets.reach(state, Ref(family)).jobs if is_array else [state.jobs[family]]
             for job in filter(self._can_take, filter(self._matches, jobs)):
                 room -= 1
                 if may(state, caller, Action.CANCEL, job):
@@ -118,7 +120,7 @@ class _Sweep:
                 self._before = family
                 return
 
-    def _slice(self) -> tuple[list[int], int]:
+    def _slice(self) -> tuple[Iterable[int], int]:
         """The next jobs and arrays to look at, and the id below which there are more."""
         state = self._state
         before = min(self._command.before or state.next_job_id, state.next_job_id)
@@ -128,11 +130,11 @@ class _Sweep:
             families = {state.jobs[job_id].family for pool in pools for job_id in pool}
             return sorted((each for each in families if each < before), reverse=True), 0
         lowest = max(0, before - _IDS_IN_A_SLICE)
-        found = [
+        found = (
             job_id
             for job_id in range(before - 1, lowest - 1, -1)
             if job_id in state.arrays or (job_id in state.jobs and not state.jobs[job_id].array_id)
-        ]
+        )
         return found, lowest
 
     def _can_take(self, job: Job) -> bool:
@@ -144,7 +146,7 @@ class _Sweep:
         to_shell = command.batch or command.full
         if job.run and command.signal and (command.signal != SIGKILL or to_shell):
             return [Signalled(job.id, command.signal, to_shell, command.full or not command.batch)]
-        return stop_job(job, Stop(JobState.CANCELLED, self._context.caller.uid))
+        return stop_job(job, self._stop)
 
     def _note_done(self, job: Job) -> None:
         if self._command.verbose:
@@ -158,7 +160,14 @@ def matcher(job_filter: JobFilter) -> Callable[[Job], bool]:
     except ValueError as error:
         raise Refusal(str(error), "invalid") from None
     wanted = [(field, set(values)) for field, values in given.items() if values]
-    return lambda job: not any(values.isdisjoint(_values(job, field)) for field, values in wanted)
+
+    def matches(job: Job) -> bool:
+        for field, values in wanted:  # noqa: SIM110  (A generator would double its cost.)
+            if values.isdisjoint(_values(job, field)):
+                return False
+        return True
+
+    return matches
 
 
 def _values(job: Job, field: str) -> Sequence[str]:

@@ -1,6 +1,7 @@
 """The agent that the controller starts on its own machine, and the socket that it dials."""
 
 import enum
+import itertools
 import os
 import socket
 import subprocess
@@ -17,6 +18,11 @@ log = structlog.get_logger()
 
 _RESTART_PAUSE_S = 0.1
 _LONGEST_RESTART_PAUSE_S = 5.0
+_TRIES_BEFORE_READY = 3
+
+
+class AgentFails(Exception):
+    """The agent keeps ending before it has ever registered."""
 
 
 class Mode(enum.Enum):
@@ -37,16 +43,16 @@ async def keep_local_agent(
     spool.create(folder)
     listener = await sockets.listen(folder / files.CONTROLLER_SOCKET, private=True)
     async with listener, trio.open_nursery() as nursery:
-        nursery.start_soon(_keep_running, folder)
+        nursery.start_soon(_keep_running, folder, ready)
         while True:
             stream = await listener.accept()
             await arrive.send(Arrival(stream, nodes, mode is Mode.HOST, ready.set))
 
 
-async def _keep_running(folder: Path) -> None:
+async def _keep_running(folder: Path, ready: trio.Event) -> None:
     """Start an agent whenever none holds the lock. An earlier controller's may still."""
     pause_s = _RESTART_PAUSE_S
-    while True:
+    for tries in itertools.count(1):
         lock = await trio.to_thread.run_sync(
             partial(spool.lock, folder, wait=True), abandon_on_cancel=True
         )
@@ -62,7 +68,12 @@ async def _keep_running(folder: Path) -> None:
         finally:
             os.close(lock)
         started_at = trio.current_time()
-        log.error("the local agent has ended; starting another", status=await agent.wait())
+        status = await agent.wait()
+        if tries >= _TRIES_BEFORE_READY and not ready.is_set():
+            raise AgentFails(
+                f"this machine's agent ended {tries} times as it started: the diagnostics say why"
+            )
+        log.error("the local agent has ended; starting another", status=status)
         short_lived = trio.current_time() - started_at < 1
         pause_s = min(2 * pause_s, _LONGEST_RESTART_PAUSE_S) if short_lived else _RESTART_PAUSE_S
         await trio.sleep(pause_s)

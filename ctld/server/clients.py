@@ -24,6 +24,7 @@ from protocol import framing
 log = structlog.get_logger()
 
 MAX_CONNECTIONS_PER_USER = 2048
+LARGE_FRAMES_PER_USER = 8
 _NAMES_KEPT_S = 30
 _NOBODY = 65534
 
@@ -71,6 +72,7 @@ class Door:
         self._world = world
         self._handlers = handlers
         self._connections: Counter[int] = Counter()
+        self._large_frames: dict[int, trio.Semaphore] = {}
 
     async def serve_local(self, stream: trio.SocketStream) -> None:
         await self.serve(stream, peer_of(stream))
@@ -78,6 +80,8 @@ class Door:
     async def serve(self, stream: trio.abc.Stream, who: Caller | Onlooker) -> None:
         caller = who.caller if isinstance(who, Onlooker) else who
         self._connections[caller.uid] += 1
+        if caller.uid not in self._large_frames:
+            self._large_frames[caller.uid] = trio.Semaphore(LARGE_FRAMES_PER_USER)
         try:
             if refusal := self._refusal(caller):
                 await stream.send_all(framing.frame(refused(refusal)))
@@ -89,16 +93,19 @@ class Door:
             log.exception("a client's connection failed", uid=caller.uid)
         finally:
             self._connections[caller.uid] -= 1
+            if not self._connections[caller.uid]:
+                del self._connections[caller.uid], self._large_frames[caller.uid]
 
     def _session(self, stream: trio.abc.Stream, who: Caller | Onlooker) -> Session:
         if isinstance(who, Caller):
-            return Session(self._world, stream, who, self._handlers)
+            return Session(self._world, stream, who, self._handlers, self._large_frames[who.uid])
 
         async def refuse(session: Session, envelope: Envelope) -> None:
             raise Refusal(f"{DENIED}: {who.why}", "denied")
 
         refusals = dict.fromkeys([*CLIENT_COMMANDS, *self._handlers], refuse)
-        return Session(self._world, stream, who.caller._replace(uid=_NOBODY), refusals)
+        nobody, large_frames = who.caller._replace(uid=_NOBODY), self._large_frames[who.caller.uid]
+        return Session(self._world, stream, nobody, refusals, large_frames)
 
     def _refusal(self, caller: Caller) -> Refusal | None:
         if os.geteuid() not in (0, caller.uid):

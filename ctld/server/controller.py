@@ -55,15 +55,18 @@ def serve(settings: Settings, ready: Callable[[], None]) -> None:
     try:
         load(settings.config_path)  # A standby must not learn of a bad file only when it is needed.
         lead(settings.state_dir, partial(_lead, settings, ready), standing_by=ready)
-    except (ConfigError, LogError) as error:
+    except (ConfigError, LogError, agents.AgentFails) as error:
         raise CannotStart(str(error)) from None
 
 
 def _lead(settings: Settings, ready: Callable[[], None], event_log: Log) -> None:
     try:
         trio.run(_run, settings, load(settings.config_path), event_log, ready)
-    except* (LogError, CannotStart) as group:
-        raise first_cause(group) from None
+    except ExceptionGroup as group:  # Before Python 3.11.4, `except*` wraps what it raises.
+        expected, others = group.split((LogError, CannotStart, agents.AgentFails))
+        if others or not expected:
+            raise
+        raise first_cause(expected) from None
     finally:
         (settings.state_dir / paths.SOCKET_NAME).unlink(missing_ok=True)
 

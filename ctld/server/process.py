@@ -6,6 +6,7 @@ import os
 import resource
 import sys
 from pathlib import Path
+from typing import TextIO, cast
 
 import structlog
 
@@ -40,7 +41,7 @@ def set_up_diagnostics(as_json: bool) -> None:
             structlog.processors.TimeStamper(fmt="iso"),
             *rendering,
         ],
-        logger_factory=structlog.WriteLoggerFactory(_Lossy()),
+        logger_factory=structlog.WriteLoggerFactory(cast(TextIO, _Lossy())),
     )
 
 
@@ -63,12 +64,12 @@ def tune() -> None:
     # The commit thread waits this long for the interpreter after each of its calls to SQLite.
     sys.setswitchinterval(0.0002)
     # A full collection of a million jobs would stop everything for a second. The state has no
-    # cycles, so what has survived one full collection is never scanned again.
+    # cycles, so what has survived one collection is never scanned again.
     gc.freeze()
-    gc.set_threshold(20_000, 2, 2)
+    gc.set_threshold(20_000, 1 << 30, 1 << 30)
     gc.callbacks.append(_freeze_survivors)
 
 
 def _freeze_survivors(phase: str, info: dict[str, int]) -> None:
-    if phase == "stop" and info["generation"] == 2:
+    if phase == "stop":
         gc.freeze()

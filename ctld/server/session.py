@@ -17,6 +17,7 @@ from protocol import codec, framing
 
 IDLE_TIMEOUT_S = 300.0  # For a whole request to arrive, or for a page to be taken.
 _READ_BYTES = 256 * 1024
+_SMALL_FRAME_BYTES = 128 * 1024
 _BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError)
 
 # For a request that the server itself carries out. It sends its own replies.
@@ -33,13 +34,20 @@ class ClientGone(Exception):
 
 class Session:
     def __init__(
-        self, world: World, stream: trio.abc.Stream, caller: Caller, handlers: Mapping[str, Handler]
+        self,
+        world: World,
+        stream: trio.abc.Stream,
+        caller: Caller,
+        handlers: Mapping[str, Handler],
+        large_frames: trio.Semaphore | None = None,
     ) -> None:
+        """`large_frames` is shared by one user's sessions, and bounds what they can buffer."""
         self.world = world
         self.stream = stream
         self.caller = caller
         self.frames = framing.FrameReader()
         self._handlers = handlers
+        self._large_frames = large_frames or trio.Semaphore(1)
 
     async def serve(self) -> None:
         """Returns when the client has gone, or has broken the rules and been told so."""
@@ -57,10 +65,19 @@ class Session:
 
     async def receive(self) -> bytes | None:
         """The next frame, or None when the client has closed."""
-        while (frame := self.frames.next_body()) is None:
-            if not (data := await self.stream.receive_some(_READ_BYTES)):
-                return None
-            self.frames.feed(data)
+        received, has_turn = 0, False
+        try:
+            while (frame := self.frames.next_body()) is None:
+                if received > _SMALL_FRAME_BYTES and not has_turn:
+                    await self._large_frames.acquire()
+                    has_turn = True
+                if not (data := await self.stream.receive_some(_READ_BYTES)):
+                    return None
+                self.frames.feed(data)
+                received += len(data)
+        finally:
+            if has_turn:
+                self._large_frames.release()
         return frame
 
     async def receive_more(self) -> bytes:

@@ -6,7 +6,7 @@ import pytest
 import trio
 import trio.testing
 
-from ctld.actors.node_manager import Arrival
+from ctld.actors.node_manager import Arrival, mail
 from ctld.actors.post import NODE_MANAGER
 from ctld.actors.replica import perform
 from ctld.actors.supervisor import Supervisor
@@ -316,3 +316,30 @@ async def test_an_agent_speaks_only_for_its_own_node_and_in_good_form(autojump_c
     await trio.sleep(1)
     assert (site.job(job).state, site.status("n1").takes_work) == (JobState.RUNNING, True)
     assert "restarts_node-manager" not in site.world.counters
+
+
+async def test_an_agent_that_has_obeyed_a_newer_leader_is_not_registered(autojump_clock, site):
+    async with site.impostor("n1") as (line, _):
+        line.post(messages.Hello(messages.VERSION, ("n1",), "n1.1", messages.Hardware(), (), 1))
+        await line.flush()
+        assert "has been succeeded" in (await line.receive())[0].reason
+
+
+async def test_reminders_follow_the_time_used_and_the_limit(autojump_clock, site, monkeypatch):
+    sent = []
+    monkeypatch.setattr(mail.Postman, "send", lambda *arguments: sent.append(arguments[-1]))
+    options = {"mail_types": ["TIME_LIMIT_50", "TIME_LIMIT_80", "TIME_LIMIT_90"]}
+    job = {"name": "x", "script": 0, "terms": {"limit_s": 600}, "options": options}
+    jobs = [str(each) for each in await site.ask("submit", blobs=[SCRIPT], jobs=[job])]
+    await site.ask("suspend", jobs=jobs)
+    await trio.sleep(1000)
+    await site.ask("resume", jobs=jobs)
+    await trio.sleep(400)
+    await site.ask("update_job", jobs=jobs, changes=[["TimeLimit", "12"]])
+    await trio.sleep(200)
+    await site.ask("cancel", jobs=jobs)
+    await trio.sleep(200)
+    assert sent == [
+        "Slurm Job_id=1 Name=x Reached 50% of time limit, Run time 00:05:00",
+        "Slurm Job_id=1 Name=x Reached 80% of time limit, Run time 00:09:36",
+    ]

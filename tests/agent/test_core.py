@@ -73,7 +73,7 @@ async def test_the_clock_stops_while_suspended_even_across_a_restart(autojump_cl
     assert now() == 1040 + 70
 
 
-@pytest.mark.parametrize(("before_s", "at"), [(60, 540), (900, 30)])
+@pytest.mark.parametrize(("before_s", "at"), [(60, 540), (590, 10), (900, 3)])
 async def test_the_early_signal_comes_once_and_never_at_the_very_start(
     autojump_clock, node, launcher, before_s, at
 ):

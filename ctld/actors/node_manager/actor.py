@@ -60,6 +60,7 @@ async def run(world: World, arrivals: trio.abc.ReceiveChannel[Arrival], epoch: i
         nursery.start_soon(manager.check_health)
         nursery.start_soon(manager.check_room)
         nursery.start_soon(manager.postman.deliver)
+        nursery.start_soon(manager.reminders.serve)
         for extension in manager.extensions:
             nursery.start_soon(extension.serve)
         while True:
@@ -69,11 +70,13 @@ async def run(world: World, arrivals: trio.abc.ReceiveChannel[Arrival], epoch: i
 class _Manager:
     def __init__(self, world: World, standing: NodesStanding, epoch: int) -> None:
         self.postman = mail.Postman()
-        self._world, self._epoch = world, epoch
+        self._world = world
         self._has_news = trio.Event()
         self._fleet = Fleet(standing.config, world.now, lambda: self._has_news.set())
         self._fleet.track(standing.attempts, seen_starting=False)
-        self._roll = Roll(self._fleet, standing.node_status)
+        self.reminders = mail.Reminders(self._fleet, self.postman, world.now)
+        self.reminders.track(standing.attempts.jobs)
+        self._roll = Roll(self._fleet, standing.node_status, epoch)
         self.extensions = [make(world, self._fleet) for make in EXTENSIONS]
         self._reconfigured = trio.Event()
         self._spool_filled = trio.Event()
@@ -92,9 +95,11 @@ class _Manager:
         self._send_mail(commit)
         for key in commit.ended:
             self._fleet.finish(key)
+            self.reminders.forget(key)
         for event in events:
             self._note(event)
         self._fleet.track(commit.attempts, seen_starting=True)
+        self.reminders.track(commit.attempts.jobs)
         for event in events:
             if isinstance(event, job_events.Signalled):
                 self._signal(event, commit)
@@ -150,7 +155,7 @@ class _Manager:
             if news != _NO_NEWS:
                 await self._perform(news)
             for session, nodes in sessions.items():
-                if self._roll.registered(session, nodes, self._epoch):
+                if self._roll.registered(session, nodes):
                     for extension in self.extensions:
                         extension.connected(session.agent)
             for command in commands:

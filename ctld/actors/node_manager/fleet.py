@@ -46,11 +46,21 @@ class Attempt:
     """By node."""
     over: bool = False
     """Its end is on its way to the log."""
+    # Kept so that a job on thousands of hosts costs each of them no more than its own part.
+    variables: bytes = b""
+    _places: dict[str, int] | None = None
 
     @property
     def shares(self) -> tuple[Share, ...]:
         assert self.job.run
         return self.job.run.shares
+
+    def shares_of(self, agent: Agent) -> list[Share]:
+        shares = self.shares
+        if len(shares) <= len(agent.nodes):
+            return [share for share in shares if share.node in agent.nodes]
+        places = self._places = self._places or {share.node: at for at, share in enumerate(shares)}
+        return [shares[at] for at in sorted(places[n] for n in agent.nodes if n in places)]
 
 
 class Fleet:
@@ -85,7 +95,7 @@ class Fleet:
         for job in running.jobs:
             key = job.id, job.attempt
             if attempt := self.attempts.get(key):
-                attempt.job = job
+                attempt.job, attempt.variables = job, b""
             else:
                 started = launches.Started(
                     running.arrays.get(job.array_id),
@@ -114,7 +124,7 @@ class Fleet:
         for key in [key for key in agent.held if key not in wanted]:
             self._dismiss(agent, key, has_ended=False)
         for attempt in wanted.values():
-            self._reconcile(attempt)
+            self._reconcile(attempt, only=agent)
 
     def detach(self, agent: Agent) -> None:
         for node in agent.nodes:
@@ -125,13 +135,14 @@ class Fleet:
         """An agent speaks only for its own nodes, and only for their current attempts."""
         key = report.job, report.attempt
         attempt = self.attempts.get(key)
-        nodes = [s.node for s in attempt.shares if s.node in agent.nodes] if attempt else []
+        nodes = [share.node for share in attempt.shares_of(agent)] if attempt else []
         if attempt is None or not nodes:
             return self._dismiss(agent, key, has_ended=True)
         if not attempt.over:
             self.unwell.update((node, why) for node, why in report.unwell if node in nodes)
+        others_know = bool(attempt.ends)
         attempt.ends.update(dict.fromkeys(nodes, report))
-        return self._reconcile(attempt)
+        return self._reconcile(attempt, only=agent if others_know else None)
 
     def signal(
         self, job_id: int, attempt_number: int, number: int, target: messages.Target
@@ -154,14 +165,16 @@ class Fleet:
                 shares.setdefault(agent, []).append(share)
         return shares
 
-    def _reconcile(self, attempt: Attempt) -> None:
+    def _reconcile(self, attempt: Attempt, only: Agent | None = None) -> None:
+        """With `only`, nothing has changed for the attempt's other agents."""
         job, run = attempt.job, attempt.job.run
         if attempt.over or run is None:
             return
         if run.stop and not attempt.maybe_launched:
             self._never_ran(attempt, run.shares)
         if len(attempt.ends) < len(run.shares):
-            for agent, shares in self._shares_by_agent(attempt).items():
+            concerned = {only: attempt.shares_of(only)} if only else self._shares_by_agent(attempt)
+            for agent, shares in concerned.items():
                 if shares[0].node not in attempt.ends:
                     self._instruct(agent, attempt, shares)
         if len(attempt.ends) == len(run.shares):
@@ -183,11 +196,7 @@ class Fleet:
         if told is None and stop:
             return self._never_ran(attempt, shares)
         if told is None:
-            held = [launches.share(each, self.nodes[each.node], self.config) for each in shares]
-            agent.send(
-                launches.launch(job, attempt.started, held, self.config, agent.confine, self._now())
-            )
-            attempt.maybe_launched = True
+            self._launch(agent, attempt, shares)
             told = Told(messages.Adjust(*key, limit_s, False))
         clock = messages.Adjust(*key, limit_s, run.suspended_at is not None)
         if stop is None and clock != told.clock:
@@ -196,3 +205,14 @@ class Fleet:
             agent.send(launches.stop(job, run.stop, self._now()) if run.stop else stop)
         agent.held[key] = Told(clock, stop)
         return None
+
+    def _launch(self, agent: Agent, attempt: Attempt, shares: list[Share]) -> None:
+        job, started, config = attempt.job, attempt.started, self.config
+        if not attempt.variables:
+            attempt.variables = launches.variables(job, started.array, config.cluster_name)
+        held = [launches.share(each, self.nodes[each.node], config) for each in shares]
+        now = self._now()
+        agent.send(
+            launches.launch(job, started, attempt.variables, held, config, agent.confine, now)
+        )
+        attempt.maybe_launched = True

@@ -45,6 +45,7 @@ def rules(config: Config, confine: bool) -> messages.Rules:
 def launch(
     job: Job,
     started: Started,
+    job_variables: bytes,
     shares: Sequence[messages.Share],
     config: Config,
     confine: bool,
@@ -67,7 +68,7 @@ def launch(
         origin.gid,
         origin.work_dir,
         origin.umask,
-        variables(job, started.array, config.cluster_name),
+        job_variables,
         _batch(job, started, shares[0].node) if has_script else None,
         rules(config, confine),
         time_limit_s(job.run, config),

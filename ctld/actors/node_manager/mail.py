@@ -2,17 +2,22 @@
 
 import re
 import subprocess
+from collections.abc import Callable, Iterable
 
 import structlog
 import trio
 
-from ctld.model.jobs import Job, JobState
+from ctld.actors.node_manager.fleet import Fleet
+from ctld.agent.deadlines import Deadlines
+from ctld.agent.launcher.orders import RunId
+from ctld.model.jobs import NO_LIMIT, Job, JobState
 from protocol.values import format_duration
 
 log = structlog.get_logger()
 
 MAX_WAITING = 10_000
 TIMEOUT_S = 60
+REMINDER_PERCENTS = (50, 80, 90)
 # `mail` would take other text as an option, a file to write or a command to run.
 _ADDRESS = re.compile(r"\w[\w.+=-]*(@[\w.-]+)?", re.ASCII)
 
@@ -42,10 +47,13 @@ def at_end(job: Job, requeued: bool) -> str:
 
 
 def _wants(job: Job, *kinds: str) -> bool:
-    """Without ARRAY_TASKS, the task that keeps the array's id speaks for all."""
     types = job.spec.options.mail_types
-    speaks = job.array_id in (0, job.id) or "ARRAY_TASKS" in types
-    return speaks and ("ALL" in types or any(kind in types for kind in kinds))
+    return _speaks(job) and ("ALL" in types or any(kind in types for kind in kinds))
+
+
+def _speaks(job: Job) -> bool:
+    """Without ARRAY_TASKS, the task that keeps the array's id speaks for all."""
+    return job.array_id in (0, job.id) or "ARRAY_TASKS" in job.spec.options.mail_types
 
 
 def _title(job: Job) -> str:
@@ -78,3 +86,43 @@ class Postman:
                     await trio.run_process(command, stdout=subprocess.DEVNULL)
             except (OSError, subprocess.CalledProcessError, trio.TooSlowError) as error:
                 log.warning("MailProg failed", job=job_id, cause=str(error) or "it timed out")
+
+
+class Reminders:
+    """TIME_LIMIT_50 and the like. One that falls due while no controller runs is not sent."""
+
+    def __init__(self, fleet: Fleet, postman: Postman, now: Callable[[], float]) -> None:
+        self._fleet, self._postman, self._now = fleet, postman, now
+        self._due: Deadlines[tuple[RunId, int]] = Deadlines()
+        self._sleep = trio.CancelScope()
+
+    def track(self, jobs: Iterable[Job]) -> None:
+        """A job's time limit may have changed, or it may have been suspended."""
+        for job in jobs:
+            if not (job.spec.options.mail_types and job.run and _speaks(job)):
+                continue
+            run = job.run
+            is_ticking = run.limit_s != NO_LIMIT and run.suspended_at is None and not run.stop
+            for percent in REMINDER_PERCENTS:
+                key = (job.id, job.attempt), percent
+                left_s = run.limit_s * percent / 100 - run.elapsed_s(self._now())
+                if not is_ticking:
+                    self._due.clear(key)
+                elif left_s > 0 and f"TIME_LIMIT_{percent}" in job.spec.options.mail_types:
+                    self._due.set(key, trio.current_time() + left_s)
+            self._sleep.deadline = self._due.soonest
+
+    def forget(self, run: RunId) -> None:
+        for percent in REMINDER_PERCENTS if self._due else ():
+            self._due.clear((run, percent))
+
+    async def serve(self) -> None:
+        while True:
+            with trio.move_on_at(self._due.soonest) as self._sleep:
+                await trio.sleep_forever()
+            for key, percent in self._due.take_due(trio.current_time()):
+                job = self._fleet.attempts[key].job
+                assert job.run
+                ran = format_duration(round(job.run.elapsed_s(self._now())))
+                subject = f"{_title(job)} Reached {percent}% of time limit, Run time {ran}"
+                self._postman.send(self._fleet.config.mail_program, job, subject)

@@ -49,11 +49,11 @@ class Unwelcome(Exception):
 
 
 class Roll:
-    def __init__(self, fleet: Fleet, statuses: dict[str, NodeStatus]) -> None:
+    def __init__(self, fleet: Fleet, statuses: dict[str, NodeStatus], epoch: int) -> None:
         self.statuses = statuses
         self.sessions: dict[Session, None] = {}
         self.have_room: set[str] = set()
-        self._fleet = fleet
+        self._fleet, self._epoch = fleet, epoch
         self._session_of: dict[str, Session] = {}
         self._unregistered: dict[Session, None] = {}
         self._absences: Deadlines[tuple[str, bool]] = Deadlines()
@@ -74,6 +74,11 @@ class Roll:
         """Raises `Unwelcome`."""
         if hello.version != messages.VERSION:
             raise Unwelcome(f"the agent speaks version {hello.version}, not {messages.VERSION}")
+        if hello.epoch > self._epoch:  # It would take no orders, so its nodes must get no jobs.
+            raise Unwelcome(
+                f"this controller, of epoch {self._epoch}, has been succeeded by one of epoch"
+                f" {hello.epoch}. If its log is a backup, delete the agent's spool/epoch"
+            )
         for name in hello.nodes:
             if arrival.nodes is not None and name not in arrival.nodes:
                 raise Unwelcome(f"this connection may not speak for node {name!r:.80}")
@@ -180,13 +185,13 @@ class Roll:
             nodes, hello.incarnation, capacity if agent.confine else None, tuple(lost)
         )
 
-    def registered(self, session: Session, nodes: frozenset[str], epoch: int) -> bool:
+    def registered(self, session: Session, nodes: frozenset[str]) -> bool:
         """Begin giving the agent orders, unless it has left or its nodes have changed meanwhile."""
         if session not in self.sessions or nodes is not session.agent.nodes:
             return False
         if not session.welcomed:
             session.welcomed = True
-            session.agent.send(messages.Welcome(epoch, session.heartbeat_s))
+            session.agent.send(messages.Welcome(self._epoch, session.heartbeat_s))
         self._fleet.attach(session.agent)
         session.arrival.on_registered()
         return True
