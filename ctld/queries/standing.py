@@ -90,7 +90,8 @@ class Standings:
         first, counts = first[queued], counts[queued]
 
         def merit(rows: Ints) -> Floats:
-            return order.levels(rows) + (queue.rows["standing"][rows] == JOINED) * 2.0**52
+            levels = order.levels(rows)
+            return np.where(queue.rows["standing"][rows] == JOINED, levels + 2.0**52, levels)
 
         best = first
         for offset in range(1, counts.max(initial=0)):

@@ -145,7 +145,7 @@ async def test_a_killed_actor_leaves_no_copy_of_the_cluster_to_the_collector(nam
     def copies():
         return sum(type(each) is Cluster for each in gc.get_objects())
 
-    gc.collect()
+    gc.freeze()  # What other tests have left would make counting slow.
     gc.disable()
     try:
         async with running() as actors:
@@ -156,3 +156,4 @@ async def test_a_killed_actor_leaves_no_copy_of_the_cluster_to_the_collector(nam
             assert copies() == before
     finally:
         gc.enable()
+        gc.unfreeze()
