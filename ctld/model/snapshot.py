@@ -41,7 +41,7 @@ class StateHead:
     facts: dict[str, Any]
 
 
-_SECTIONS: dict[str, Any] = {
+SECTIONS: dict[str, Any] = {
     "cluster": ClusterHead,
     "routes": Route,
     "demands": Demand,
@@ -128,10 +128,10 @@ def load_state(parts: Iterable[bytes]) -> State:
 
 
 def _read(parts: Iterable[bytes]) -> dict[str, list[Any]]:
-    sections: dict[str, list[Any]] = {name: [] for name in _SECTIONS}
+    sections: dict[str, list[Any]] = {name: [] for name in SECTIONS}
     for part in parts:
         name, items = codec.unpack(part)
-        sections[name].extend(map(codec.builder(_SECTIONS[name]), items))
+        sections[name].extend(map(codec.builder(SECTIONS[name]), items))
     return sections
 
 
