@@ -7,6 +7,7 @@ import typer
 
 from ctld.cli import simulating
 from ctld.cli.common import Json, StateDir, fail, state_folder
+from protocol.values import format_instant
 
 if TYPE_CHECKING:
     from ctld.sim.comparison import Comparison
@@ -40,19 +41,24 @@ def whatif(
     from ctld.sim.comparison import compare
 
     with simulating.simulating(report):
-        workload, happened = _read(state_folder(state_dir))
+        workload, happened, pruned_seq = _read(state_folder(state_dir))
         changed = under(workload, config, accounts) if config or accounts else None
         unchanged = simulating.play("The real policy", workload, len(happened.records))
         course = (
             simulating.play("What if", changed, len(happened.records)) if changed else unchanged
         )
         comparison = compare(happened, unchanged, course)
-        notes = tables.verdict(comparison)
+        notes, began_at = tables.verdict(comparison), workload.actions[0].at
+        if pruned_seq:
+            start = f"event {pruned_seq}, at {format_instant(began_at)}"
+            notes.insert(0, f"The log is pruned: its history begins after {start}.")
         first = [tables.comparison_table(comparison)]
         first += tables.causes_tables(simulating.left_out(course))
         if as_json:
             causes = simulating.causes_json({"refused": course.refused, "stuck": course.stuck})
-            print(json.dumps(_plain(comparison) | causes))
+            print(
+                json.dumps(_plain(comparison) | causes | {"pruned_seq": pruned_seq, "notes": notes})
+            )
         else:
             simulating.show(notes, first + tables.group_tables(comparison, _GROUPS_PRINTED))
         if report:
@@ -75,7 +81,10 @@ def _read(folder: Path) -> "Past":
     ):
         past = read_past(reader, advance)
     if not past.happened.records:
-        fail(f"the log in {folder} has no jobs yet")
+        fail(
+            f"the log in {folder} has no jobs"
+            + (" since it was pruned" if past.pruned_seq else " yet")
+        )
     return past
 
 

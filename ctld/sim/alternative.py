@@ -77,11 +77,12 @@ class _Rules:
         store.execute(Configure(self._whole or overlaid(event.on_file, path)))
         cluster = store.state.cluster
         added = cluster.node_status.keys() - self._real_nodes - self._nodes
-        self._config, self._nodes = cluster.config, set(cluster.node_status)
+        # Nodes that only the other file takes out of service never come up.
+        shut = _out_of_service(cluster.config_on_file) - _out_of_service(event.on_file)
+        self._config, self._nodes = cluster.config, cluster.node_status.keys() - shut
         yield Configured(cluster.config, cluster.config_on_file)
-        for name in sorted(added):
-            status: NodeStatus = cluster.node_status[name]
-            yield NodesChanged(name, status._replace(responding=True))
+        if added - shut:
+            yield NodesChanged(hostlist.fold(sorted(added - shut)), NodeStatus(responding=True))
 
     def _edit_accounts(self) -> AccountsChanged:
         before, earlier = self._accounts, self._failures
@@ -93,3 +94,7 @@ class _Rules:
         }
         self._failures = [each for each in failures if each.line in unmet]
         return accounting.difference(before, self._accounts)
+
+
+def _out_of_service(config: Config) -> set[str]:
+    return {name for nodes, _, _ in config.out_of_service for name in hostlist.expand(nodes)}

@@ -1,18 +1,22 @@
-"""A file that names no nodes holds changes: it is read as if it ended the cluster's own file."""
+"""A file that names no nodes holds changes: its keys replace those of the cluster's own file."""
 
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TypeVar
 
 import attrs
 
 from ctld.config.load import load
 from ctld.config.syntax import Reader, Statement, read_text
-from ctld.model.config import Config, NodeGroup
+from ctld.model.config import Config, NodeGroup, Partition
 from ctld.model.keys.cluster import CLUSTER_KEYS
-from ctld.model.keys.partition import with_one_default
-from ctld.model.keys.table import Fields, override
+from ctld.model.keys.partition import PARTITION_KEYS, with_one_default
+from ctld.model.keys.table import Fields, KeyTable, override
 from ctld.model.layout import layout_of
 from ctld.sim.workload import Unusable
 from protocol import hostlist
+
+T = TypeVar("T", Config, Partition)
 
 
 def names_nodes(path: Path) -> bool:
@@ -20,28 +24,37 @@ def names_nodes(path: Path) -> bool:
 
 
 def overlaid(base: Config, path: Path) -> Config:
-    """A partition's line replaces that partition. Raises `ConfigError`."""
+    """Raises `ConfigError`."""
     read = load(path, lambda: NodeGroup(hostlist.fold(layout_of(base).groups))).config
+    partitions, written = ({each.name: each for each in c.partitions} for c in (base, read))
+    default = next((each.name for each in base.partitions if each.default), "")
     fields: Fields = {}
-    named = set()
     for statement in _statements(path):
-        key, value = statement.pairs[0]
-        if key.lower() == "partitionname":
-            named.add(value)
-        elif key.lower() not in ("nodeset", "downnodes"):
-            for name, text in statement.pairs:
-                fields = override(fields, CLUSTER_KEYS.read(name, text).fields)
+        (key, name), *settings = statement.pairs
+        if key.lower() == "partitionname" and name in written:
+            given = _fields(PARTITION_KEYS, settings, {})
+            resolved = {field: getattr(written[name], field) for field in given}
+            partitions[name] = _changed(partitions.get(name, written[name]), resolved)
+            default = name if given.get("default") else default
+        elif key.lower() not in ("partitionname", "nodeset", "downnodes"):
+            fields = _fields(CLUSTER_KEYS, statement.pairs, fields)
     nested = {name.partition(".")[2]: fields.pop(name) for name in list(fields) if "." in name}
-    new = [each for each in read.partitions if each.name in named]
-    partitions = {each.name: each for each in (*base.partitions, *new)}
-    default = ["", *(each.name for each in (*base.partitions, *new) if each.default)][-1]
     return attrs.evolve(
-        base,
+        _changed(base, fields),
         priority=attrs.evolve(base.priority, **nested),
         partitions=with_one_default(partitions.values(), default),
         out_of_service=base.out_of_service + read.out_of_service,
-        **fields,
     )
+
+
+def _changed(old: T, fields: Fields) -> T:
+    return type(old)(**override(attrs.asdict(old, recurse=False), fields))
+
+
+def _fields(keys: KeyTable, pairs: Iterable[tuple[str, str]], fields: Fields) -> Fields:
+    for name, text in pairs:
+        fields = override(fields, keys.read(name, text).fields)
+    return fields
 
 
 def _statements(path: Path) -> list[Statement]:

@@ -56,6 +56,7 @@ _CANCELLED = ev.Ended(0, Outcome(JobState.CANCELLED))
 class Past(NamedTuple):
     workload: Workload
     happened: Course
+    pruned_seq: int
 
 
 def read_past(reader: Reader, progress: Callable[[int], None] = lambda seq: None) -> Past:
@@ -70,12 +71,13 @@ def read_past(reader: Reader, progress: Callable[[int], None] = lambda seq: None
 
 class _Reading:
     def __init__(self, state: State) -> None:
-        self.state = state
+        self.state, self._pruned_seq = state, state.seq
         self._began_at = self._now = state.time
         self._actions: list[Action] = []
         self._happened = Course()
         self._attempts: dict[int, dict[int, list[Attempt]]] = {}  # By family, then task.
         self._first_limits_s: dict[int, int] = {}
+        self._arrived: dict[int, spans.Spans] = {}  # By family, with an array's tasks.
         if state.seq:
             self._take_stock()
 
@@ -104,6 +106,9 @@ class _Reading:
             self._circumstance(event)
         elif isinstance(event, ev.Throttled):
             self._actions.append(Intervention(self._now, str(event.array_id), None, event))
+        elif isinstance(event, ev.Revived) and not self._has_arrived(event.job):
+            job = self.state.jobs[event.job_id]  # Its submission has been pruned.
+            self._arrive(job._replace(waiting_tasks=_tasks(job) or ()))
         elif isinstance(event, _INTERVENTIONS):
             self._intervene(self.state.jobs[event.job_id], event)
         elif isinstance(event, _UPDATES) and before and kinds.isdisjoint(_CAUSES):
@@ -121,7 +126,9 @@ class _Reading:
         for tasks in self._attempts.values():
             for attempts in tasks.values():
                 _complete(attempts)
-        return Past(Workload(self._actions, self._now + OVERHANG_S, True), self._happened)
+        return Past(
+            Workload(self._actions, self._now + OVERHANG_S, True), self._happened, self._pruned_seq
+        )
 
     def _take_stock(self) -> None:
         """Of a pruned log's first snapshot. Its jobs arrive at once, those that run first."""
@@ -147,7 +154,14 @@ class _Reading:
             groups = self.state.cluster.layout.groups
             self._happened.cpus.update({name: group.cpus for name, group in groups.items()})
 
+    def _has_arrived(self, job: Job) -> bool:
+        tasks = self._arrived.get(job.family)
+        return tasks is not None and (
+            job.task == NO_TASK or any(job.task in range(*span) for span in tasks)
+        )
+
     def _arrive(self, job: Job) -> None:
+        self._arrived[job.family] = self._arrived.get(job.family, ()) + job.waiting_tasks
         spec, origin, options = job.spec, job.spec.origin, job.spec.options
         array = ""
         if job.array_id:

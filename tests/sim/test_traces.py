@@ -51,6 +51,7 @@ def test_files_as_people_save_them(read, text, heading_lines):
         text.replace("|", ";").replace(" -1", ",-1"),
         text.replace("\n", "|\n"),
         text.replace("T1", " 1"),
+        text.replace("2024-03-01", "2024/03/01").replace("JobName", "Job Name"),
     ):
         assert read(variant) == expected, variant
     assert read("Jobs of March\n" + text).jobs == expected.jobs
@@ -121,6 +122,11 @@ def test_an_export_with_other_columns(read):
 def test_a_file_that_cannot_be_used_is_refused_with_the_cause(read, contents, message):
     with pytest.raises(Unusable, match=message):
         read(contents)
+
+
+def test_joined_exports_each_keep_their_own_columns(read):
+    jobs = read(SACCT + 'Submit,Elapsed,AllocCPUS,NNodes\n2024-04-01,5:00,"1,200",1\n').jobs
+    assert (len(jobs), jobs[-1].shape) == (3, Shape(1, 1, 1200))
 
 
 def test_an_export_runs_on_a_pool_or_on_the_sites_own_nodes(tmp_path):

@@ -9,6 +9,7 @@ from ctld.model.nodes import NodesChanged, NodeStatus
 from ctld.sim.comparison import compare
 from ctld.sim.past import read_past
 from ctld.sim.simulation import Simulation
+from ctld.sim.traces.sacct import COMMAND
 from ctld.sim.workload import Circumstance, Intervention
 from tests.sim.workloads import (
     START,
@@ -47,21 +48,24 @@ def changes_s(found):
 def test_the_unchanged_policy_reproduces_a_history(seed):
     disk = MemoryDisk()
     list(Recorder(disk.open_log()).play(eventful(seed)))
-    played, happened = read_past(disk.open_reader())
+    played, happened, _ = read_past(disk.open_reader())
     again = Simulation(played).run()
     fidelity = compare(happened, again, again).fidelity
     assert fidelity.reproduced == fidelity.jobs >= 30
 
 
-def test_a_pruned_log_is_taken_up_from_its_first_snapshot():
+def test_a_pruned_log_is_taken_up_from_its_first_snapshot(tmp_path):
     disk = MemoryDisk()
     log = disk.open_log()
     jobs = [*JOBS, arrival(4, 3, 10, 4, array="0-2"), arrival(5, 50, 10, after=2)]
+    requeue = Intervention(START + 60, "6", ((1, 2, 1),), ev.Revived(0, None))
+    jobs = [arrival(6, 0, 0.1, array="0-1"), *jobs, requeue]
     list(Recorder(log).play(workload(CONFIG, jobs), is_snapshot_due=lambda s: s.time == START + 3))
     list(log.prune(disk.open_reader().snapshots()[0].seq))
-    played, happened = read_past(disk.open_reader())
-    again = Simulation(played).run()
-    assert compare(happened, again, again).fidelity[:2] == (7, 7)
+    disk.save(tmp_path)
+    found = ctld_json("whatif", "--state-dir", tmp_path)
+    assert (found["jobs"], found["fidelity"]["reproduced"]) == (8, 8)
+    assert "pruned: its history begins after event" in found["notes"][0]
 
 
 def test_it_shows_who_gains_and_who_loses(whatif):
@@ -80,9 +84,12 @@ def test_more_nodes_or_fewer(whatif):
     assert (found["refused"], found["total"]["shut_out"], found["whatif"]["jobs"]) == (2, 2, 1)
 
 
-def test_a_partition_line_changes_that_partition(whatif):
-    found = whatif(JOBS, "--config", "PartitionName=main Nodes=n1 MaxTime=5\n")
+def test_a_file_with_no_nodes_changes_only_what_it_names(whatif):
+    found = whatif(JOBS, "--config", "PartitionName=main MaxNodes=1\n")
+    assert found["whatif"] == found["unchanged"]
+    found = whatif(JOBS, "--config", "PartitionName=main MaxTime=5\n")
     assert found["stuck_causes"][0]["cause"] == "PartitionTimeLimit"
+    assert whatif(JOBS, "--config", "DownNodes=n1 State=DOWN\n")["stuck"] == 3
 
 
 def test_other_limits(whatif):
@@ -122,3 +129,9 @@ def test_the_history_of_a_live_cluster(cluster):
     assert (found["jobs"], found["happened"]["jobs"], found["whatif"]["jobs"]) == (7, 5, 5)
     assert found["whatif"] == found["unchanged"]
     assert found["whatif"]["max_wait_s"] > 0.1
+
+    export = cluster.run(COMMAND.replace("START", "now-1hour"))
+    simulated = cluster.run(
+        f"ctld simulate /dev/stdin --config {cluster.config} --json", input=export
+    )
+    assert (json.loads(simulated)["jobs"], json.loads(simulated)["skipped"]) == (4, 3)

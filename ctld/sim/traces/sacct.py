@@ -18,18 +18,17 @@ Row = Mapping[str, str]
 
 COMMAND = (
     "sacct -a -X -P -S START -o JobID,JobName,User,Account,Partition,QOS,Submit,Eligible,Start,End,"
-    "Elapsed,Timelimit,ReqTRES,State"
+    "Elapsed,Timelimit,AllocTRES,State"
 )
 _DELIMITERS = "|\t;,"
-_CPU_COLUMNS = ("reqcpus", "ncpus", "alloccpus")
-_NODE_COLUMNS = ("reqnodes", "nnodes", "allocnodes")
-_TRES_COLUMNS = ("reqtres", "alloctres")
+_CPU_COLUMNS = ("alloccpus", "ncpus", "reqcpus")
+_TRES_COLUMNS = ("alloctres", "reqtres")
 _FREE_TEXT_COLUMNS = ("jobname", "comment", "submitline", "constraints", "workdir")
 _NOTHING = frozenset(("", "unknown", "none", "n/a", "invalid", "partition_limit"))
 _UNENDED = ("PENDING", "RUNNING", "SUSPENDED")
 # The others would have the simulation run the job again, and the export has a row for that.
 _KEPT_STATES = ("FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY")
-_SHORT_COUNT = re.compile(r"(\d{1,12}(?:\.\d+)?)([KM]?)")
+_COUNT = re.compile(r"\d+(\.00?)?|\d{1,3}(,\d{3})+|\d+(\.\d+)?((?P<unit>[KM])|E\+?\d+)")
 
 
 def is_header(line: str) -> bool:
@@ -39,7 +38,7 @@ def is_header(line: str) -> bool:
 def _header(line: str) -> tuple[str, list[str]]:
     delimiter = max(_DELIMITERS, key=line.count)
     names = line.lstrip("#").split(delimiter) if delimiter in line else []
-    return delimiter, [name.strip(' "').lower() for name in names]
+    return delimiter, [re.sub(r'[\s_"]', "", name).lower() for name in names]
 
 
 def read(lines: Lines) -> Trace:
@@ -49,8 +48,10 @@ def read(lines: Lines) -> Trace:
     _require_columns(set(columns))
     trace, changes = Trace(), []
     for number, line in lines:
-        if not line.strip(f'{delimiter} "') or is_header(line):  # Exports are often joined.
-            columns = _header(line)[1] if is_header(line) else columns
+        if "submit" in line.lower() and is_header(line):  # Exports are often joined.
+            delimiter, columns = _header(line)
+            continue
+        if not line.strip(f'{delimiter} "'):
             continue
         try:
             row = _row(line, delimiter, columns)
@@ -72,7 +73,7 @@ def _require_columns(columns: set[str]) -> None:
     present = {
         "Submit": "submit" in columns,
         "Elapsed": columns & {"elapsed", "elapsedraw"} or columns >= {"start", "end"},
-        "ReqCPUS or ReqTRES": columns & {*_CPU_COLUMNS, *_TRES_COLUMNS},
+        "AllocCPUS or AllocTRES": columns & {*_CPU_COLUMNS, *_TRES_COLUMNS},
     }
     if missing := [name for name, found in present.items() if not found]:
         raise ValueError(f"it has no column {', nor '.join(missing)}. Export it with: {COMMAND}")
@@ -163,10 +164,11 @@ def _terms(row: Row, limit_s: int) -> Terms:
 
 
 def _shape(row: Row, cpus: int, tres: Mapping[str, int]) -> Shape:
-    """An export has totals. They are spread evenly over at least as many nodes as it names."""
-    nodes = min(cpus, _get(row, _count, *_NODE_COLUMNS) or tres.get("node", 0))
-    # Slurm records one node for a job that named no count, and then gives it as many as it needs.
-    shape = Shape(nodes, nodes, cpus) if nodes > 1 else Shape(tasks=cpus)
+    """An export has only totals, so each CPU counts as a task."""
+    given = _get(row, _count, "allocnodes", "nnodes") or (row.get("alloctres") and tres.get("node"))
+    nodes = min(cpus, given or _get(row, _count, "reqnodes") or tres.get("node", 0))
+    # Slurm says that a job which named no count asked for one node, and gives it what it needs.
+    shape = Shape(nodes, nodes, cpus) if given or nodes > 1 else Shape(tasks=cpus)
     gres = {name[5:]: count for name, count in tres.items() if name.startswith("gres/") and count}
     for typed in [name for name in gres if ":" in name]:
         gres.pop(typed.partition(":")[0], None)
@@ -192,18 +194,19 @@ def _tres(text: str) -> dict[str, int]:
 
 
 def _count(text: str) -> int:
-    """sacct shortens 1536 to 1.50K."""
-    found = _SHORT_COUNT.fullmatch(text.upper())
-    count = float(found[1]) * 1024 ** " KM".index(found[2] or " ") if found else -1.0
-    if count < 0 or not (found and (found[2] or re.fullmatch(r"\d+(\.00?)?", text))):
+    """sacct shortens 1536 to 1.50K, and a spreadsheet writes 1,536 or 1.536E+03."""
+    found = _COUNT.fullmatch(text.upper())
+    if found is None:
         raise ValueError(f"{text[:80]!r} is not a whole number")
-    return round(count)
+    unit = 1024 ** " KM".index(found["unit"] or " ")
+    return round(float(found[0].rstrip("KM").replace(",", "")) * unit)
 
 
 def _instant(text: str) -> float:
+    is_epoch = is_number(text) and len(text) > 8
+    iso = text.replace("/", "-")
     try:
-        is_epoch = is_number(text) and len(text) > 8
-        instant = int(text) if is_epoch else datetime.datetime.fromisoformat(text).timestamp()
+        instant = int(text) if is_epoch else datetime.datetime.fromisoformat(iso).timestamp()
     except ValueError:
         raise ValueError(
             f"{text[:80]!r} is not YYYY-MM-DDTHH:MM:SS; export again without SLURM_TIME_FORMAT"
