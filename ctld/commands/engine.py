@@ -27,10 +27,13 @@ for _subject in pkgutil.walk_packages(ctld.commands.__path__, "ctld.commands."):
         importlib.import_module(_subject.name)
 
 
+_NO_BLOBS: Mapping[bytes, bytes] = MappingProxyType({})
+
+
 class Result(NamedTuple):
     reply: Any
     entry: Entry | None = None  # None if nothing changed.
-    blobs: Mapping[bytes, bytes] = MappingProxyType({})
+    blobs: Mapping[bytes, bytes] = _NO_BLOBS
     departed: Sequence[tuple[int, Job | Step]] = ()
 
 
@@ -45,15 +48,18 @@ def execute(state: State, command: object, context: Context, request_id: bytes =
     _apply_all(state, decision.events, context, applied)
     for cause in applied:  # It grows as consequences are found.
         for follow in FOLLOWERS.get(type(cause), ()):
-            _apply_all(state, follow(state, cause, context), context, applied)
+            if consequences := follow(state, cause, context):
+                _apply_all(state, consequences, context, applied)
     if not applied:
         return Result(decision.reply)
     reply = decision.reply if request_id else None
     if request_id:
         state.remember(uid, request_id, reply)
     entry = Entry(first_seq, context.now, uid, request_id, reply, tuple(applied))
-    blobs = {blob_digest(blob): blob for blob in decision.blobs}
-    context.history.add((), blobs)
+    blobs = _NO_BLOBS
+    if decision.blobs:
+        blobs = {blob_digest(blob): blob for blob in decision.blobs}
+        context.history.add((), blobs)
     departed, state.departed = state.departed, []
     return Result(decision.reply, entry, blobs, departed)
 
@@ -74,7 +80,7 @@ def _apply_all(
         apply(state, event, context.now)
         applied.append(event)
         if len(state.departed) > known:
-            context.history.add(state.departed[known:], {})
+            context.history.add(state.departed[known:], _NO_BLOBS)
 
 
 @codec.record
@@ -83,7 +89,12 @@ class Tick:
 
 
 def next_alarm(state: State) -> float | None:
-    return min((at for alarm in ALARMS if (at := alarm.due_at(state)) is not None), default=None)
+    earliest = None
+    for alarm in ALARMS:
+        at = alarm.due_at(state)
+        if at is not None and (earliest is None or at < earliest):
+            earliest = at
+    return earliest
 
 
 @decides(Tick)

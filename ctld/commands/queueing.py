@@ -42,7 +42,7 @@ def requeue(state: State, job_id: int, context: Context) -> Iterator[Event]:
     had = queue.lanes(job_id) if job_id in queue else ()
     ask, lanes = policy.ask_of(job), _lanes(state, job, had, context)
     count = job.task_count
-    if _is_throttled(state, job.array_id):  # `_share_throttle` gives it its turn.
+    if job.array_id and _is_throttled(state, job.array_id):  # `_share_throttle` gives it turns.
         count = min(count, queue.count(job_id)) if had else 0
     if lanes != had or ask != queue.ask(job_id):
         yield ev.Queued(job_id, ask, count, lanes)
@@ -53,7 +53,8 @@ def requeue(state: State, job_id: int, context: Context) -> Iterator[Event]:
 def _lanes(state: State, job: Job, had: tuple[Lane, ...], context: Context) -> tuple[Lane, ...]:
     cluster, gates = state.cluster, state.gates
     ticket, since = state.seq + 1, policy.accrual_start(cluster, job, context.now)
-    if not had and job.array_id in cluster.queue and not (job.attempt or gates.over_limit_last):
+    is_new_task = job.array_id and not (had or job.attempt)
+    if is_new_task and job.array_id in cluster.queue and not gates.over_limit_last:
         had = cluster.queue.lanes(job.array_id)  # A task that is split off keeps the array's place.
     if had and not gates.in_use:  # A change of partition or QOS costs the job no age.
         ticket = min(lane.ticket for lane in had)

@@ -29,10 +29,11 @@ def _propose(state: State, command: Propose, context: Context) -> Decision:
 
 
 def _events(state: State, command: Propose, context: Context) -> Iterator[Event]:
-    admission = Admission(state.cluster, context.now)
+    cluster = state.cluster
+    admission = Admission(cluster, context.now)
     for proposer, starts in ((MAIN, command.in_order), (BACKFILL, command.backfilled)):
         for start in starts:
-            if admission.allows(start, state.cluster.holdings.free):
+            if admission.allows(start, cluster.holdings.free):
                 yield from _start(state, start, proposer, admission)
     for eviction in command.evictions:
         yield from _evict(state, eviction)

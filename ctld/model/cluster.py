@@ -1,6 +1,7 @@
 """The part of the state that scheduling needs. Each scheduling actor folds a copy of its own."""
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ class Cluster:
         """Forget what was derived from the configuration, the accounts or the reservations."""
         self.rules_version += 1
         self._running: dict[Gauge, int] | None = None
-        self._memos: dict[str, dict[Any, Any]] = {}
+        self._memos: dict[str, dict[Any, Any]] = defaultdict(dict)
         self._bounds: dict[Route, Bounds] = {}
         self._scopes: dict[Routes, frozenset[Scope]] = {}
 
@@ -68,7 +69,7 @@ class Cluster:
         if self._running is None:
             self._running = {}
             for run in self.runs.values():
-                self.bounds(run.route).count(self._running, run.tres, run.limit_s, 1)
+                self.bounds(run.route).add_to(self._running, run.tres, run.limit_s, 1)
         return self._running
 
     @property
@@ -89,7 +90,7 @@ class Cluster:
 
     def memo(self, name: str) -> dict[Any, Any]:
         """A place for what a pure function of the rules has worked out, until they change."""
-        return self._memos.setdefault(name, {})
+        return self._memos[name]
 
     def routes_charged_to(self, scope: Scope) -> list[Route]:
         charged = self.memo("charged")
@@ -148,7 +149,7 @@ class Cluster:
 
     def _count(self, run: Run, sign: int, at: float) -> None:
         if self._running is not None:
-            self.bounds(run.route).count(self._running, run.tres, run.limit_s, sign)
+            self.bounds(run.route).add_to(self._running, run.tres, run.limit_s, sign)
         if run.suspended_at is not None:
             return
         meter = self.usage.get(run.route) or Meter(at, {}, {})

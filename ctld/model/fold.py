@@ -20,9 +20,10 @@ _CLUSTER_EVENTS = frozenset(kind.__name__ for kind in CLUSTER_RULES)
 def apply(state: State, event: Event, at: float) -> None:
     state.seq += 1
     state.time = at
-    if cluster_rule := CLUSTER_RULES.get(type(event)):
+    kind = type(event)
+    if cluster_rule := CLUSTER_RULES.get(kind):
         cluster_rule(state.cluster, event, at)
-    if state_rule := STATE_RULES.get(type(event)):
+    if state_rule := STATE_RULES.get(kind):
         state_rule(state, event, at)
 
 

@@ -11,7 +11,10 @@ FOREVER = 2**62
 
 def share_vector(layout: Layout, share: Share, partition: str) -> list[int]:
     """The share as a count for each of `layout.resources`."""
-    vector = [share.cpus, share.memory_mb] + [0] * (len(layout.resources) - 2)
+    vector = [share.cpus, share.memory_mb]
+    if len(layout.resources) == len(vector):
+        return vector
+    vector += [0] * (len(layout.resources) - len(vector))
     if column := layout.column.get(partition_cpus(partition)):
         vector[column] = min(share.cpus, layout.partitions[partition].max_cpus_per_node)
     if share.gres:

@@ -133,14 +133,13 @@ def _alter_run(
 def _end(state: State, event: ev.Ended, at: float) -> None:
     state.gates.leave(event.job_id)
     job = state.remove(event.job_id)
-    outcome, ended_at, trail = event.outcome, event.ended_at or at, (*job.trail, state.seq)
+    outcome, ended_at = event.outcome, event.ended_at or at
     for step in job.steps:
         state.departed.append(
             (state.seq, step._replace(ended_at=max(ended_at, step.started_at), outcome=outcome))
         )
-    ended = job._replace(
-        state=outcome.state, steps=(), ended_at=ended_at, outcome=outcome, trail=trail
-    )
+    fields = {"state": outcome.state, "steps": (), "ended_at": ended_at, "outcome": outcome}
+    ended = state.changed(job, fields)
     state.departed.append((state.seq, ended))
     if event.requeue:
         state.add(next_attempt(ended, at))
@@ -152,7 +151,7 @@ def _end(state: State, event: ev.Ended, at: float) -> None:
 def _revive(state: State, event: ev.Revived, at: float) -> None:
     if event.array:
         state.arrays.setdefault(event.job.array_id, event.array)
-    state.add(next_attempt(event.job._replace(trail=(*event.job.trail, state.seq)), at))
+    state.add(next_attempt(state.changed(event.job, {}), at))
 
 
 def next_attempt(job: Job, at: float) -> Job:

@@ -123,7 +123,7 @@ class Bounds(NamedTuple):
     scopes: frozenset[Scope]
     gauges: tuple[Gauge, ...]
 
-    def count(self, totals: dict[Gauge, int], tres: Amounts, limit_s: int, sign: int) -> None:
+    def add_to(self, totals: dict[Gauge, int], tres: Amounts, limit_s: int, sign: int) -> None:
         """Add a job that runs by this route to the totals."""
         for gauge in self.gauges:
             if amount := counts_of(tres).get(gauge.tres):

@@ -35,7 +35,7 @@ ROW = np.dtype(
         ("standing", "u1"),  # `remove` counts on this being last.
     ]
 )
-_PACKED_ROW = struct.Struct("=IiiiiIqB")  # Several times quicker than numpy for writing one row.
+_PACKED_ROW = struct.Struct("=IiiiiIqB")  # Several times quicker than numpy for a single row.
 
 
 @shared
@@ -107,6 +107,13 @@ class Queue:
     def rows(self) -> Rows:
         return self._rows[: self.size]
 
+    def row(self, number: int) -> tuple[int, ...]:
+        return _PACKED_ROW.unpack_from(self._bytes, number * _PACKED_ROW.size)
+
+    def may_start(self, row: int) -> bool:
+        _, _, _, _, count, _, _, standing = self.row(row)
+        return standing == JOINED and count > 0
+
     def __contains__(self, job_id: int) -> bool:
         return self._spans[job_id] != 0
 
@@ -132,7 +139,7 @@ class Queue:
         )
 
     def ask(self, job_id: int) -> Ask:
-        return self.demands.values[self._rows.item(self._spans[job_id] >> 8)[2]].ask
+        return self.demands.values[self.row(self._spans[job_id] >> 8)[2]].ask
 
     def count(self, job_id: int) -> int:
         """How many more times the job may start: for an array, the tasks that may."""
@@ -151,7 +158,7 @@ class Queue:
         """Whether the job, as it was when a scheduler saw it, may still start by this route."""
         way = self.routes.numbers.get(route)
         for row in self.rows_of(job_id):
-            _, number, demand, _, count, _, _, standing = self._rows.item(row)
+            _, number, demand, _, count, _, _, standing = self.row(row)
             if number == way:
                 return standing == JOINED and count > 0 and self.demands.values[demand].ask == ask
         return False
@@ -166,10 +173,10 @@ class Queue:
         place, demand = ("", ""), 0
         for route, limit_s, ticket, accrues_at, standing in lanes:
             if place != (place := (route.partition, route.reservation)):
-                known = self.demands.numbers.get((ask, *place))  # type: ignore[arg-type]
+                known = self.demands.numbers.get((ask, *place))  # type: ignore[call-overload]
                 demand = self.demands.number(Demand(ask, *place)) if known is None else known
             fields = job_id, self.routes.number(route), demand, limit_s, count, accrues_at, ticket
-            _PACKED_ROW.pack_into(self._bytes, row * ROW.itemsize, *fields, standing)
+            _PACKED_ROW.pack_into(self._bytes, row * _PACKED_ROW.size, *fields, standing)
             row += 1
 
     def recount(self, job_id: int, count: int) -> None:
@@ -178,10 +185,11 @@ class Queue:
             self._count[row] = count
 
     def remove(self, job_id: int) -> None:
-        if not (rows := self.rows_of(job_id)):
+        if not self._spans[job_id]:
             return
+        rows = self.rows_of(job_id)
         for row in rows:
-            self._bytes[(row + 1) * ROW.itemsize - 1] = GONE
+            self._bytes[(row + 1) * _PACKED_ROW.size - 1] = GONE
         self.live_rows -= len(rows)
         self._spans[job_id] = 0
         self.revisions += 1

@@ -62,15 +62,21 @@ class State:
     def change(self, job_id: int, **fields: Any) -> Job:
         """Replace fields of a job, and note the present event in its trail."""
         old = self.jobs[job_id]
-        values = list(old)  # Three times as quick as `_replace`.
-        values[_PLACES["trail"]] = (*old.trail, self.seq)
-        for name, value in fields.items():
-            values[_PLACES[name]] = value
-        job = self.jobs[job_id] = tuple.__new__(Job, values)
+        job = self.jobs[job_id] = self.changed(old, fields)
         if not _INDEXED_FIELDS.isdisjoint(fields):
             self._index(old, -1)
             self._index(job, 1)
+        elif "state" in fields:
+            self._index_new_state(old, job)
         return job
+
+    def changed(self, job: Job, fields: dict[str, Any]) -> Job:
+        """What `change` would make of it."""
+        values = list(job)  # Three times as quick as `_replace`.
+        values[_PLACES["trail"]] = (*job.trail, self.seq)
+        for name, value in fields.items():
+            values[_PLACES[name]] = value
+        return tuple.__new__(Job, values)
 
     def remove(self, job_id: int) -> Job:
         job = self.jobs.pop(job_id)
@@ -83,6 +89,16 @@ class State:
         self.job_count += count
         self.submitted.add(counted_routes(job), count)
         self.waits.index(job, sign)
+        self._index_by_state(job, sign)
+
+    def _index_new_state(self, old: Job, job: Job) -> None:
+        if (before := counted_routes(old)) != (after := counted_routes(job)):
+            self.submitted.add(before, -job.task_count)
+            self.submitted.add(after, job.task_count)
+        self._index_by_state(old, -1)
+        self._index_by_state(job, 1)
+
+    def _index_by_state(self, job: Job, sign: int) -> None:
         if job.array_id and not job.is_array_record:
             self._index_task(job, sign)
         if (job.begin_at or job.spec.options.deadline) and job.state is JobState.PENDING:
@@ -104,9 +120,7 @@ class State:
 
 
 _PLACES = {name: place for place, name in enumerate(Job._fields)}
-_INDEXED_FIELDS = frozenset(
-    ("spec", "state", "begin_at", "dependency", "task", "barred", "waiting_tasks")
-)
+_INDEXED_FIELDS = frozenset(("spec", "begin_at", "dependency", "task", "barred", "waiting_tasks"))
 
 
 def last_start_at(job: Job) -> float:

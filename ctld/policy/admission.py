@@ -8,7 +8,7 @@ from ctld.model.layout import Ints, Mask
 from ctld.model.queue import Ask
 from ctld.policy import calendar
 from ctld.policy.limits import WALL, Block, Room
-from ctld.policy.need import Need, Reach
+from ctld.policy.need import Need
 from ctld.policy.placement import Shares, fits, place
 from ctld.policy.routes import access_block
 from ctld.policy.sieve import shortest_limit_s
@@ -34,7 +34,6 @@ class Admission:
         self.cluster = cluster
         self.now = now
         self.room = Room(cluster, now)
-        self._all_up: dict[Reach, bool] = {}
 
     def block(self, route: Route, ask: Ask, need: Need, limit_s: int) -> Block | None:
         """What stops a candidate before any node is looked at."""
@@ -70,25 +69,20 @@ class Admission:
 
     def could_run_on(self, need: Need, nodes: Mask, most_nodes: int = NO_LIMIT) -> bool:
         """Whether these nodes would do if they were idle."""
-        if most_nodes >= need.max_nodes and self._covers(nodes, need.reach):
+        if most_nodes >= need.max_nodes and need.reach.lies_within(nodes):
             return True
         layout = self.cluster.layout
         return place(layout, need, layout.capacity, nodes, most_nodes) is not None
-
-    def _covers(self, nodes: Mask, reach: Reach) -> bool:
-        if nodes is not self.cluster.up:
-            return bool(nodes[reach.nodes].all())
-        if reach not in self._all_up:
-            self._all_up[reach] = bool(nodes[reach.nodes].all())
-        return self._all_up[reach]
 
     def place(
         self, route: Route, ask: Ask, need: Need, limit_s: int, free: Ints, usable: Mask
     ) -> Shares | Block | None:
         """A `Block` if it has room, but only on nodes that would take it past a limit."""
+        if limit_s <= self.room.unchecked_s(route):
+            return place(self.cluster.layout, need, free, usable)
         most_nodes, block = self.room.most_nodes(route), None
         while shares := place(self.cluster.layout, need, free, usable, most_nodes):
-            block = self.room.block(route, self.tres(route, ask, shares), limit_s)
+            block = self.block_on(route, ask, shares, limit_s)
             if block is None:
                 return shares
             # On fewer nodes it may be smaller. The limit tells roughly how many fewer.
@@ -97,6 +91,17 @@ class Admission:
             if len(shares) == 1:
                 break
         return block
+
+    def block_on(self, route: Route, ask: Ask, shares: Shares, limit_s: int) -> Block | None:
+        """The limit that it would pass with these shares."""
+        if limit_s <= self.room.unchecked_s(route):
+            return None
+        return self.room.block(route, self.tres(route, ask, shares), limit_s)
+
+    def count(self, route: Route, ask: Ask, shares: Shares, limit_s: int, sign: int = 1) -> None:
+        """Count a start against the limits, now or planned. A `sign` of -1 takes it back."""
+        if self.cluster.bounds(route).gauges:
+            self.room.take(route, self.tres(route, ask, shares), limit_s, sign)
 
     def tres(self, route: Route, ask: Ask, shares: Shares) -> Amounts:
         layout = self.cluster.layout
@@ -112,9 +117,10 @@ class Admission:
         if route.reservation:  # It may have been shortened or moved.
             reserved = calendar.reserved_mask(layout, cluster.reservations[route.reservation].nodes)
             nodes = nodes & reserved & (limit_s <= self.longest_s(route) + 1)
-        indexes = [layout.index.get(share.node) for share in shares]
-        return (
-            all(node is not None and nodes[node] and members[node] for node in indexes)
-            and fits(layout, free, shares, route.partition)
-            and not self.room.block(route, self.tres(route, ask, shares), limit_s)
+        for share in shares:
+            node = layout.index.get(share.node)
+            if node is None or not (nodes[node] and members[node]):
+                return False
+        return fits(layout, free, shares, route.partition) and not self.block_on(
+            route, ask, shares, limit_s
         )

@@ -50,6 +50,7 @@ class BackfillPass:
         self._planned: dict[int, list[Plan]] = {}
         self._depth_left = dict.fromkeys(cluster.layout.partitions, cluster.config.reserve_depth)
         self._unplannable_demands: Mask = np.zeros(len(catalog.queue.demands.values), bool)
+        self._kept_whole: set[Reach] = set()
         self._failures: dict[Reach, int] = {}
 
     def run(self, order: Ints, forecasting: bool = False) -> Sliced[None]:
@@ -61,10 +62,15 @@ class BackfillPass:
                 continue
             started = len(self.starts)
             yield from self._consider(candidate)
-            if not forecasting and len(self.starts) > started:
-                idle = self.timeline.free[0, CPU][self.cluster.up].max() > 0
-                if not idle or len(self.starts) >= MAX_STARTS:
-                    return
+            if not forecasting and len(self.starts) > started and self._is_done():
+                return
+
+    def _is_done(self) -> bool:
+        return len(self.starts) >= MAX_STARTS or not np.count_nonzero(self._idle_nodes())
+
+    def _idle_nodes(self) -> Mask:
+        idle: Mask = self.cluster.up & (self.timeline.free[0, CPU] > 0)
+        return idle
 
     def is_at_depth(self) -> bool:
         """Whether no partition with a plan has room for another."""
@@ -101,7 +107,8 @@ class BackfillPass:
                 return
             if planned or not self._start(candidate):
                 if not self._plan(candidate):
-                    self._learn(candidate)
+                    if self._sieve.is_listening:
+                        self._learn(candidate)
                     return
                 planned = self._planned[job_id]
                 if len(planned) == MAX_PLANS_FOR_AN_ARRAY:
@@ -120,7 +127,7 @@ class BackfillPass:
             ]
         for limit_s in limits:
             if shares := self.fit(candidate, 0, limit_s):
-                self._book(Plan(self.timeline.now, candidate._replace(limit_s=limit_s), shares))
+                self._book(Plan(self.timeline.now, _lasting(candidate, limit_s), shares))
                 self._started[job_id] = self._started.get(job_id, 0) + 1
                 self.starts.append((row, Start(job_id, route, ask, shares, limit_s)))
                 return True
@@ -157,10 +164,10 @@ class BackfillPass:
     def earliest(self, candidate: Candidate) -> Plan | None:
         route, ask, need = candidate.route, candidate.ask, candidate.need
         limit_s = self.admission.limit_s(route, ask, need, candidate.limit_s)
-        nodes = need.reach.nodes[self.cluster.up[need.reach.nodes]]
+        nodes = need.reach.among(self.cluster.up)
         for slot in self.timeline.promising_slots(nodes, dict(need.least)["cpu"], limit_s, 1):
             if shares := self.fit(candidate, slot, limit_s):
-                return Plan(self.timeline.times[slot], candidate._replace(limit_s=limit_s), shares)
+                return Plan(self.timeline.times[slot], _lasting(candidate, limit_s), shares)
         return None
 
     def _plan(self, candidate: Candidate) -> bool:
@@ -169,10 +176,13 @@ class BackfillPass:
             self._unplannable_demands[candidate.demand_number] = True
             self._sieve.limit_time(candidate.demand_number, 0)
             return False
-        if not route.reservation:
+        if not route.reservation and need.reach not in self._kept_whole:
             nodes = admission.open_nodes(route, candidate.limit_s)
-            if nodes is self.cluster.up or admission.could_run_on(need, nodes):
-                self.unkept[need.reach.nodes[nodes[need.reach.nodes]]] = False
+            if nodes is self.cluster.up:
+                self.unkept[need.reach.nodes] = False
+                self._kept_whole.add(need.reach)
+            elif admission.could_run_on(need, nodes):
+                self.unkept[need.reach.among(nodes)] = False
         # A full reservation keeps nothing.
         if route.reservation or not self._depth_left[route.partition]:
             return False
@@ -185,12 +195,12 @@ class BackfillPass:
 
     def _book(self, plan: Plan, sign: int = 1) -> None:
         """A planned start counts against limits as a real one does."""
-        at, (_, _, route, ask, need, limit_s, *_), shares = plan
+        at, (_, _, route, ask, need, limit_s, _, _, _), shares = plan
         waits = at > self.timeline.now
         self.timeline.book(
             at, limit_s, evened(shares, need) if waits else shares, route.partition, sign
         )
-        self.admission.room.take(route, self.admission.tres(route, ask, shares), limit_s, sign)
+        self.admission.count(route, ask, shares, limit_s, sign)
 
     def _may_get_plans(self, rows: Rows) -> Mask:
         open_partitions = [name for name, left in self._depth_left.items() if left]
@@ -217,21 +227,24 @@ class BackfillPass:
             return
         demands = np.array(catalog.demands_of_reach[reach])
         self._failures[reach] = len(demands) // _DEMANDS_PER_FAILURE
-        nodes = reach.nodes[(self.cluster.up & (self.timeline.free[0, CPU] > 0))[reach.nodes]]
+        nodes = reach.among(self._idle_nodes())
         longest_s = np.zeros(len(demands), np.int64)
         if len(nodes):
             gaps_s = self.timeline.gaps_s()
             lows = self.timeline.lows_by_gap(nodes)
             lows = lows * (lows[:, CPU : CPU + 1] > 0)
             # Availability only falls as the time limit grows, so each bound is one binary search.
-            fitting = np.searchsorted(
-                -lows[:, CPU].sum(axis=1), -catalog.least("cpu")[demands], "right"
-            )
-            for column, most in enumerate(lows.max(axis=2).T):
+            in_all = -np.add.reduce(lows[:, CPU], axis=1)
+            fitting = in_all.searchsorted(-catalog.least("cpu")[demands], "right")
+            for column, most in enumerate(-np.maximum.reduce(lows, axis=2).T):
                 wanted = catalog.column(("on a node", column), _on_a_node(column))[demands]
-                np.minimum(fitting, np.searchsorted(-most, -wanted, "right"), out=fitting)
+                np.minimum(fitting, most.searchsorted(-wanted, "right"), out=fitting)
             longest_s = np.array([0, *gaps_s])[fitting]
         self._sieve.limit_time(demands, longest_s)
+
+
+def _lasting(candidate: Candidate, limit_s: int) -> Candidate:
+    return candidate if limit_s == candidate.limit_s else candidate._replace(limit_s=limit_s)
 
 
 def _on_a_node(column: int) -> Callable[[Demand, Need], float]:

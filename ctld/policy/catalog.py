@@ -15,6 +15,7 @@ from ctld.policy.sizing import memory_asked, names_memory
 from ctld.policy.slices import Sliced
 
 _NEEDS_IN_A_SLICE = 100
+NO_VALUES: Floats = np.zeros(0)
 
 
 class Catalog:
@@ -29,6 +30,7 @@ class Catalog:
         self.reaches: Numbering[Reach] = Numbering()
         self.demands_of_reach: dict[Reach, list[int]] = {}
         self._columns: dict[object, Floats] = {}
+        self.route_columns: dict[str, Floats] = {}  # For what does not change with time.
         self.routes_under: dict[Cap, list[int]] = {}
         self.open_routes: Mask = np.zeros(0, bool)
         self._reach_numbers: list[int] = []
@@ -63,7 +65,7 @@ class Catalog:
             if len(self.needs) % _NEEDS_IN_A_SLICE == 0:
                 yield
         if (known := len(self.reach_column)) < len(demands):
-            self.reach_column = np.append(self.reach_column, self._reach_numbers[known:])
+            self.reach_column = np.concatenate([self.reach_column, self._reach_numbers[known:]])
         if len(self.open_routes) < len(self.queue.routes.values):
             yield from self._cover_routes()
 
@@ -76,7 +78,7 @@ class Catalog:
                 self.routes_under.setdefault(cap, []).append(number)
             if len(are_open) % _NEEDS_IN_A_SLICE == 0:
                 yield
-        self.open_routes = np.append(self.open_routes, are_open)
+        self.open_routes = np.concatenate([self.open_routes, np.array(are_open, bool)])
 
     def _need_of_demand(self, number: int) -> Need:
         ask, partition, reservation = self.queue.demands.values[number]
@@ -95,7 +97,7 @@ class Catalog:
 
     def column(self, key: object, value: Callable[[Demand, Need], float]) -> Floats:
         """A number for each demand, kept under `key` until the rules change."""
-        column = self._columns.get(key, _EMPTY)
+        column = self._columns.get(key, NO_VALUES)
         if len(column) < len(self.needs):
             new = map(value, self.queue.demands.values[len(column) :], self.needs[len(column) :])
             column = self._columns[key] = np.concatenate([column, list(new)])
@@ -103,6 +105,3 @@ class Catalog:
 
     def least(self, tres: str) -> Floats:
         return self.column(tres, lambda _, need: dict(need.least).get(tres, 0))
-
-
-_EMPTY: Floats = np.zeros(0)

@@ -1,5 +1,6 @@
 """The priority factors. Each gives its weighted term for many candidates at once."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from ctld.model.jobs import NO_LIMIT, Route
 from ctld.model.layout import CPU, MEMORY, Floats
 from ctld.model.queue import Demand, Rows
 from ctld.policy import constraint, prediction
-from ctld.policy.catalog import Catalog
+from ctld.policy.catalog import NO_VALUES, Catalog
 from ctld.policy.fair_share import Key, key_of
 from ctld.policy.need import Need
 from ctld.policy.tres import partition_totals
@@ -38,14 +39,18 @@ class Scoring:
         self.cluster = catalog.cluster
         self.settings = self.cluster.config.priority
         self.factors = _in_use(self.settings)
+        self.drifts = any(factor.drifts for factor in self.factors)
         self._route_columns: dict[str, Floats] = {}
 
-    def by_route(self, rows: Rows, name: str, value: Callable[[Route], float]) -> Floats:
-        routes = self.catalog.queue.routes.values
-        column = self._route_columns.get(name, np.zeros(0))
+    def by_route(
+        self, rows: Rows, name: str, value: Callable[[Route], float], of_basis: bool = False
+    ) -> Floats:
+        """Each route's value is kept until the rules change, or if it is `of_basis`, that does."""
+        columns = self._route_columns if of_basis else self.catalog.route_columns
+        routes, column = self.catalog.queue.routes.values, columns.get(name, NO_VALUES)
         if len(column) < len(routes):
-            column = np.concatenate([column, list(map(value, routes[len(column) :]))])
-            self._route_columns[name] = column
+            new = list(map(value, routes[len(column) :]))
+            column = columns[name] = np.concatenate([column, new])
         return column.take(rows["route"])
 
     def by_demand(self, rows: Rows, name: str, value: Callable[[Demand, Need], float]) -> Floats:
@@ -59,24 +64,26 @@ class Scoring:
     def terms(self, rows: Rows) -> dict[str, Floats]:
         return {factor.name: factor.term(self, rows) for factor in self.factors}
 
-    def priorities(self, rows: Rows) -> Floats:
-        start = 0 if self.settings.multifactor else BASIC_PRIORITY
-        total = start - self.by_demand(rows, "nice", lambda demand, _: demand.ask.nice)
-        for factor in self.factors:
-            total += factor.term(self, rows)
+    def priorities(self, rows: Rows, terms: dict[str, Floats]) -> Floats:
+        if not terms:
+            return self.by_demand(rows, "unweighted", self._unweighted)
+        total = self.by_demand(rows, "nice", lambda demand, _: -demand.ask.nice)
+        for term in terms.values():
+            total += term
         total = np.minimum(np.maximum(np.floor(total + 1e-6), 1), MAX_PRIORITY)
         fixed = self.by_demand(rows, "fixed", lambda demand, _: demand.ask.priority)
         return np.where(fixed > 0, fixed, total)
 
-
-def _waited_s(scoring: Scoring, rows: Rows) -> Floats:
-    waited_s: Floats = np.maximum(scoring.basis.as_of - rows["accrues_at"].astype(float), 0)
-    return waited_s
+    def _unweighted(self, demand: Demand, _: Need) -> int:
+        start, ask = 0 if self.settings.multifactor else BASIC_PRIORITY, demand.ask
+        return ask.priority if ask.priority > 0 else min(max(start - ask.nice, 1), MAX_PRIORITY)
 
 
 def _age(scoring: Scoring, rows: Rows) -> Floats:
     settings = scoring.settings
-    return settings.weight_age * np.minimum(_waited_s(scoring, rows) / (settings.max_age_s or 1), 1)
+    waited_s = np.maximum(scoring.basis.as_of - rows["accrues_at"].astype(float), 0)
+    term: Floats = settings.weight_age * np.minimum(waited_s / (settings.max_age_s or 1), 1)
+    return term
 
 
 def _association(scoring: Scoring, rows: Rows) -> Floats:
@@ -96,7 +103,8 @@ def _fair_share(scoring: Scoring, rows: Rows) -> Floats:
     def own(route: Route) -> float:
         return scoring.basis.fair_share.get(key_of(scoring.cluster.accounts, route), 1.0)
 
-    return scoring.settings.weight_fair_share * scoring.by_route(rows, "fairshare", own)
+    factors = scoring.by_route(rows, "fairshare", own, of_basis=True)
+    return scoring.settings.weight_fair_share * factors
 
 
 def _job_size(scoring: Scoring, rows: Rows) -> Floats:
@@ -179,9 +187,11 @@ def _scarcity(scoring: Scoring, rows: Rows) -> Floats:
 
 
 def _small_job(scoring: Scoring, rows: Rows) -> Floats:
-    predicted = scoring.basis.predicted_run_s
-    predicted_s = scoring.by_route(rows, "run", lambda route: predicted.get(route.user, np.inf))
-    cpus = scoring.catalog.least("cpu")[rows["demand"]]
+    def own(route: Route) -> float:
+        return scoring.basis.predicted_run_s.get(route.user, math.inf)
+
+    predicted_s = scoring.by_route(rows, "run", own, of_basis=True)
+    cpus = scoring.catalog.least("cpu").take(rows["demand"])
     return scoring.settings.weight_small_job * prediction.smallness(
         cpus, predicted_s, rows["limit_s"]
     )
@@ -189,7 +199,8 @@ def _small_job(scoring: Scoring, rows: Rows) -> Floats:
 
 def _overdue(scoring: Scoring, rows: Rows) -> Floats:
     """Lifts a job to the highest priority, where the oldest goes first."""
-    return np.where(_waited_s(scoring, rows) > scoring.settings.max_overtaken_s, MAX_PRIORITY, 0.0)
+    overdue_before = math.ceil(scoring.basis.as_of - scoring.settings.max_overtaken_s)
+    return np.where(rows["accrues_at"] < overdue_before, MAX_PRIORITY, 0.0)
 
 
 class Factor(NamedTuple):

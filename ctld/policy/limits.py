@@ -165,8 +165,7 @@ class Room:
         return most
 
     def take(self, route: Route, tres: Amounts, limit_s: int, sign: int = 1) -> None:
-        """Count a start, whether it is for now or planned. A `sign` of -1 takes it back."""
-        self._cluster.bounds(route).count(self._taken, tres, limit_s, sign)
+        self._cluster.bounds(route).add_to(self._taken, tres, limit_s, sign)
 
     def _held(self, gauge: Gauge) -> int:
         return self._cluster.running.get(gauge, 0) + self._taken.get(gauge, 0)

@@ -1,6 +1,7 @@
 """The main pass: start jobs in rank order. One that must wait keeps the nodes that it could use."""
 
 import attrs
+import numpy as np
 
 from ctld.model.layout import CPU, Ints, Mask
 from ctld.policy.admission import Admission, Start
@@ -44,7 +45,7 @@ class MainPass:
         """It stops when nothing more can start, unless it is to find every head of a line."""
         preemptive = bool(self._cluster.config.preempt_type)
         contested = self._contestable if preemptive or to_the_end else self._open
-        if not (len(order) and contested.any()):
+        if not (len(order) and np.count_nonzero(contested)):
             return self.verdict
         yield from self._catalog.catch_up()
         for candidate in self._sieve.walk(order):
@@ -53,11 +54,11 @@ class MainPass:
                 continue
             preempts = preemptive and may_preempt_any(self._cluster, candidate.route)
             wanted = self._contestable if preempts else self._unkept if to_the_end else self._open
-            if not wanted[candidate.need.reach.nodes].any():
+            if candidate.need.reach.first_among(wanted) is None:
                 self._sieve.close(candidate.need.reach)
             else:
                 self._consider(candidate, preempts)
-            if len(self.verdict.starts) >= MAX_STARTS or not wanted.any():
+            if len(self.verdict.starts) >= MAX_STARTS or not np.count_nonzero(wanted):
                 break
         if self._evictor:
             # One that has started by another of its candidates needs no victims after all.
@@ -77,8 +78,7 @@ class MainPass:
 
     def _book(self, start: Start) -> None:
         layout = self._cluster.layout
-        tres = self.admission.tres(start.route, start.ask, start.shares)
-        self.admission.room.take(start.route, tres, start.limit_s)
+        self.admission.count(start.route, start.ask, start.shares, start.limit_s)
         take(layout, self.free, start.shares, start.route.partition)
         for share in start.shares:
             if self.free.item(CPU, node := layout.index[share.node]) <= 0:
@@ -113,23 +113,23 @@ class MainPass:
             self.verdict.starts.append((row, start))
 
     def _wait(self, candidate: Candidate, nodes: Mask, most_nodes: int, preempts: bool) -> None:
-        need, reach = candidate.need, candidate.need.reach.nodes
-        self.verdict.gap |= bool(self._open[reach].any())
+        need, reach = candidate.need, candidate.need.reach
+        self.verdict.gap |= reach.first_among(self._open) is not None
         if not self.admission.could_run_on(need, nodes, most_nodes):
             if not self.admission.could_run_on(need, self._cluster.up):
                 self._sieve.limit_time(candidate.demand_number, 0)
             elif most_nodes >= need.max_nodes:
                 self._sieve.limit_time(candidate.demand_number, candidate.limit_s - 1)
             return
-        could = reach[nodes[reach]]
-        if self._unkept[could].any():
+        could = reach.among(nodes)
+        if np.count_nonzero(self._unkept[could]):
             self.verdict.heads.add(candidate.row)
         if not (preempts and self._evict_for(candidate, nodes, most_nodes)):
             if candidate.route.reservation:  # A full reservation keeps nothing.
                 return
             self._contestable[could] = False
         self._unkept[could] = self._open[could] = False
-        if len(could) < len(reach) and most_nodes >= need.max_nodes:
+        if len(could) < len(reach.nodes) and most_nodes >= need.max_nodes:
             self._sieve.limit_time(candidate.demand_number, candidate.limit_s - 1)
 
     def _evict_for(self, candidate: Candidate, nodes: Mask, most_nodes: int) -> bool:
@@ -139,7 +139,7 @@ class MainPass:
             self._evictor = Evictor(self._cluster, admission.now, self.free)
 
         def within_limits(shares: Shares) -> bool:
-            return not admission.room.block(route, admission.tres(route, ask, shares), limit_s)
+            return not admission.block_on(route, ask, shares, limit_s)
 
         for _ in range(min(times - self._evicting.get(job_id, 0), MAX_STARTS)):
             if admission.room.block(route, need.least, limit_s):
@@ -147,6 +147,6 @@ class MainPass:
             shares = self._evictor.make_room(candidate, usable, most_nodes, within_limits)
             if shares is None:
                 return False
-            admission.room.take(route, admission.tres(route, ask, shares), limit_s)
+            admission.count(route, ask, shares, limit_s)
             self._evicting[job_id] = self._evicting.get(job_id, 0) + 1
         return True

@@ -23,6 +23,27 @@ class Reach:
 
     nodes: Ints
     kind_counts: tuple[int, ...]
+    # The same nodes, in a form that is quicker to search, unless it would take more memory.
+    mask: Mask | None = None
+
+    def among(self, marked: Mask) -> Ints:
+        """Those of its nodes that are marked."""
+        if self.mask is None:
+            return self.nodes[marked[self.nodes]]
+        return (self.mask & marked).nonzero()[0]
+
+    def lies_within(self, marked: Mask) -> bool:
+        both = marked[self.nodes] if self.mask is None else self.mask & marked
+        return bool(np.count_nonzero(both) == len(self.nodes))
+
+    def first_among(self, marked: Mask) -> int | None:
+        if len(self.nodes) and marked.item(node := self.nodes.item(0)):
+            return node
+        if self.mask is None:
+            found = self.among(marked)
+            return found.item(0) if len(found) else None
+        both = self.mask & marked
+        return node if both.item(node := int(both.argmax())) else None
 
 
 class Choice(NamedTuple):
@@ -32,6 +53,7 @@ class Choice(NamedTuple):
     quotas: tuple[tuple[Mask, int], ...]  # By kind of node.
     disjoint: bool
     min_nodes: int
+    prefers_one_node: bool = False  # Most do, and the first node with room is then the answer.
 
 
 class Need(NamedTuple):
@@ -144,9 +166,16 @@ def _need(
             whole=tuple(column for column in sizing.whole if column != MEMORY),
             memory_per_cpu=0,
         )
+    if not (required or sizing.whole or is_ranged(shape)) and shape.tasks <= sizing.most_tasks:
+        choices = [c._replace(prefers_one_node=c.min_nodes == 1 and not c.quotas) for c in choices]
     most = max(fewest, min(most, partition.max_nodes))
     least = _least(layout, shape, partition, sizing, reach, fewest)
     return Need(shape, partition, sizing, reach, tuple(choices), required, most, gres, least)
+
+
+def is_ranged(shape: Shape) -> bool:
+    """A range of node counts gets as many as can be had."""
+    return shape.max_nodes > shape.min_nodes > 0
 
 
 def _max_nodes(shape: Shape) -> int:
@@ -286,5 +315,7 @@ def pool_mask(layout: Layout, pool: Pool) -> Mask:
 
 @functools.lru_cache(maxsize=1 << 15)
 def _reach(layout: Layout, pool: Pool, kinds: tuple[bool, ...]) -> Reach:
-    nodes = np.flatnonzero(pool_mask(layout, pool) & np.array(kinds, bool)[layout.kind])
-    return Reach(nodes, tuple(np.bincount(layout.kind[nodes], minlength=len(kinds)).tolist()))
+    mask = pool_mask(layout, pool) & np.array(kinds, bool)[layout.kind]
+    nodes = np.flatnonzero(mask)
+    counts = np.bincount(layout.kind[nodes], minlength=len(kinds)).tolist()
+    return Reach(nodes, tuple(counts), mask if nodes.nbytes >= mask.nbytes else None)

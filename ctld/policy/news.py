@@ -44,6 +44,6 @@ class News:
             nodes = idle & admission.open_nodes(route, shortest_limit_s(ask, limit_s))
             if place(cluster.layout, need, cluster.holdings.free, nodes):
                 return True
-            if not nodes[need.reach.nodes].any() and not cluster.reservations:
+            if need.reach.first_among(nodes) is None and not cluster.reservations:
                 sieve.close(need.reach)
         return False

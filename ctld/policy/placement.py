@@ -5,7 +5,7 @@ import numpy as np
 from ctld.model.holdings import share_vector
 from ctld.model.jobs import NO_LIMIT, Amounts, Share
 from ctld.model.layout import CPU, MEMORY, Ints, Layout, Mask, gres_totals
-from ctld.policy.need import Choice, Need
+from ctld.policy.need import Choice, Need, is_ranged
 
 Shares = tuple[Share, ...]
 
@@ -17,22 +17,26 @@ def place(
     layout: Layout, need: Need, free: Ints, usable: Mask, most_nodes: int = NO_LIMIT
 ) -> Shares | None:
     """`free` is by resource and node."""
-    most_nodes = min(most_nodes, need.max_nodes)
+    tasks = need.shape.tasks or need.sizing.fewest_tasks
     for choice in need.choices:
-        nodes = choice.reach.nodes[usable[choice.reach.nodes]]
-        if not choice.min_nodes <= min(len(nodes), most_nodes):
+        if choice.min_nodes > most_nodes:
             continue
-        tasks = need.shape.tasks or need.sizing.fewest_tasks
-        if not _prefers_one_node(need, choice, tasks):
-            picked = _pick(layout, need, choice, free, nodes, most_nodes)
-        elif need.sizing.holds(free, first := nodes.item(0), tasks):
-            picked = {first: tasks}
-        elif len(nodes) == 1:
+        if choice.prefers_one_node:
+            first = choice.reach.first_among(usable)
+            if first is None:
+                continue
+            if need.sizing.holds(free, first, tasks):
+                return (_share(layout, need, free, first, tasks),)
+            if len(choice.reach.nodes) == 1:
+                continue
+        nodes = choice.reach.among(usable)
+        most = min(most_nodes, need.max_nodes)
+        if choice.min_nodes > min(len(nodes), most):
             continue
-        elif most_nodes == 1:
+        if choice.prefers_one_node and most == 1:
             picked = _pick_one(layout, need, free, nodes, tasks)
         else:
-            picked = _pick(layout, need, choice, free, nodes, most_nodes)
+            picked = _pick(layout, need, choice, free, nodes, most)
         if picked:
             return _shares(layout, need, free, picked)
     return None
@@ -65,24 +69,12 @@ def take(layout: Layout, free: Ints, shares: Shares, partition: str, sign: int =
 
 
 def fits(layout: Layout, free: Ints, shares: Shares, partition: str) -> bool:
-    return all(
-        free.item(column, layout.index[share.node]) >= amount
-        for share in shares
-        for column, amount in enumerate(share_vector(layout, share, partition))
-        if amount
-    )
-
-
-def _prefers_one_node(need: Need, choice: Choice, tasks: int) -> bool:
-    """Most jobs do, and for them the first node with room is the answer."""
-    if need.required or choice.quotas or need.sizing.whole or _is_ranged(need):
-        return False
-    return choice.min_nodes == 1 and tasks <= need.sizing.most_tasks
-
-
-def _is_ranged(need: Need) -> bool:
-    """A range of node counts gets as many as can be had."""
-    return need.shape.max_nodes > need.shape.min_nodes > 0
+    for share in shares:
+        node = layout.index[share.node]
+        for column, amount in enumerate(share_vector(layout, share, partition)):
+            if amount and free.item(column, node) < amount:
+                return False
+    return True
 
 
 def _pick_one(layout: Layout, need: Need, free: Ints, nodes: Ints, tasks: int) -> dict[int, int]:
@@ -105,7 +97,8 @@ def _pick(
     fixed = _fixed(layout, need, choice, nodes)
     if fixed is None or len(fixed) > most_nodes:
         return {}
-    count = max(min(len(nodes), most_nodes) if _is_ranged(need) else choice.min_nodes, len(fixed))
+    wanted = min(len(nodes), most_nodes) if is_ranged(need.shape) else choice.min_nodes
+    count = max(wanted, len(fixed))
     order = np.arange(len(nodes))
     if fixed:
         order = np.concatenate([fixed, np.delete(order, fixed)])
@@ -170,18 +163,13 @@ def _shares(layout: Layout, need: Need, free: Ints, picked: dict[int, int]) -> S
     for at, node in enumerate(nodes):
         tasks = min(picked[node], left - (len(nodes) - at - 1))
         left -= tasks
-        gres = _gres(layout, need, free, node, tasks, at, len(nodes))
-        shares.append(
-            Share(
-                layout.names[node], tasks, *_cpus_and_memory(layout, need, free, node, tasks), gres
-            )
-        )
+        shares.append(_share(layout, need, free, node, tasks, at, len(nodes)))
     return tuple(shares)
 
 
-def _cpus_and_memory(
-    layout: Layout, need: Need, free: Ints, node: int, tasks: int
-) -> tuple[int, int]:
+def _share(
+    layout: Layout, need: Need, free: Ints, node: int, tasks: int, at: int = 0, node_count: int = 1
+) -> Share:
     sizing = need.sizing
     cpus, memory_mb = sizing.rates[CPU].amount(tasks), sizing.rates[MEMORY].amount(tasks)
     if CPU in sizing.whole:
@@ -189,7 +177,9 @@ def _cpus_and_memory(
         memory_mb = max(memory_mb, min(cpus * sizing.memory_per_cpu, free.item(MEMORY, node)))
     if MEMORY in sizing.whole:
         memory_mb = layout.capacity.item(MEMORY, node)
-    return cpus, memory_mb
+    has_gres = need.gres_per_node or need.shape.gres_per_task
+    gres = _gres(layout, need, free, node, tasks, at, node_count) if has_gres else ()
+    return Share(layout.names[node], tasks, cpus, memory_mb, gres)
 
 
 def _gres(
@@ -197,8 +187,6 @@ def _gres(
 ) -> Amounts:
     """What was asked for with no type is served from the node's types, in their order."""
     shape = need.shape
-    if not (need.gres_per_node or shape.gres_per_task):
-        return ()
     asked = [*shape.gres_per_node, *((name, n * tasks) for name, n in shape.gres_per_task)]
     asked += [(name, (n + node_count - 1 - at) // node_count) for name, n in shape.gres_per_job]
     offered = [name for name, _ in layout.groups[layout.names[node]].gres]

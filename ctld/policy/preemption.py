@@ -113,7 +113,7 @@ class Evictor:
     def _victims(self, route: Route, need: Need, usable: Mask) -> list[int]:
         """The first to go comes last: the lowest in standing, then the smallest and youngest."""
         cluster = self._cluster
-        nodes = need.reach.nodes[usable[need.reach.nodes]].tolist()
+        nodes = need.reach.among(usable).tolist()
         names = {cluster.layout.names[node] for node in nodes}
         routes = {run.route for run in self._running.values()}
         standing = {r: _standing(cluster, r) for r in routes if may_preempt(cluster, route, r)}

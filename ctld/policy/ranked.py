@@ -24,8 +24,8 @@ class RankedQueue:
 
     def rank(self, now: float) -> Sliced[None]:
         """For a holder that has no priority actor to wait for."""
-        ranks = yield from self.ranker.rank(now)
-        self.order.take(ranks)
+        if self.ranker.has_work(now):
+            self.order.take((yield from self.ranker.rank(now)))
 
     def highest_level_from(self, first_row: int) -> float:
         """Of the candidates that still wait among the rows from this one on."""
@@ -34,15 +34,10 @@ class RankedQueue:
 
     def with_priorities(self, starts: list[tuple[int, Start]]) -> tuple[Start, ...]:
         """Each start with the priority that its row won by, and the factors of that."""
-        terms = {}
-        if starts and self.ranker.scoring.factors:
-            rows = self.cluster.queue.rows.take([row for row, _ in starts])
-            scored = self.ranker.scoring.terms(rows).items()
-            terms = {name: np.floor(term + 1e-6).astype(np.int64).tolist() for name, term in scored}
+        factors = self.ranker.factors_of([row for row, _ in starts]) if starts else []
         return tuple(
-            start._replace(
-                priority=priority_at(self.order.level(row)),
-                factors=tuple([(name, term[at]) for name, term in terms.items() if term[at]]),
-            )
-            for at, (row, start) in enumerate(starts)
+            [
+                Start(*start[:5], priority_at(self.order.level(row)), own)
+                for (row, start), own in zip(starts, factors, strict=True)
+            ]
         )

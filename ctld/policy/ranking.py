@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctld.model.cluster import Cluster
-from ctld.model.jobs import Route
+from ctld.model.jobs import Amounts, Route
 from ctld.model.layout import Floats, Ints
 from ctld.model.queue import JOINED, Queue, Rows
 from ctld.policy import prediction
@@ -40,11 +40,11 @@ def basis_at(cluster: Cluster, now: float) -> Basis:
     settings = cluster.config.priority
     shares = fair_shares(cluster, now) if settings.weight_fair_share else []
     recent = cluster.recent_runs_s if settings.weight_small_job else {}
-    users = {route.user for route in cluster.queue.routes.values} if recent else set()
+    users = recent.keys() & {route.user for route in cluster.queue.routes.values} if recent else ()
     return Basis(
         now,
         {each.association.key: each.factor for each in shares},
-        {user: prediction.predicted_run_s(recent[user]) for user in users if user in recent},
+        {user: prediction.predicted_run_s(recent[user]) for user in users},
     )
 
 
@@ -57,7 +57,7 @@ def precedence(cluster: Cluster, route: Route) -> int:
 
 def sort_rows(levels: Floats, rows: Rows) -> Ints:
     """The rows that have joined, best first."""
-    joined = np.flatnonzero(rows["standing"] == JOINED)
+    joined: Ints = (rows["standing"] == JOINED).nonzero()[0]
     return joined[np.lexsort((rows["ticket"][joined], -levels[joined]))]
 
 
@@ -69,16 +69,24 @@ class Ranker:
         self._patience = patience
         self._made_under = (-1, -1)
         self._ranked_rows = 0
+        self._last_scored: tuple[range, dict[str, Floats]] = range(0), {}
         self.scoring = Scoring(catalog, Basis(0.0, {}, {}))
 
     def stale_at(self) -> float:
         """When time and usage will have moved on enough to be worth ranking all again."""
-        if not any(factor.drifts for factor in self.scoring.factors):
+        if not self.scoring.drifts:
             return math.inf
         cluster = self._catalog.cluster
         routes = len(cluster.usage) + len(cluster.accounts.associations)
         fresh_s = cluster.queue.size * _FRESH_S_PER_ROW + routes * _FRESH_S_PER_ROUTE
         return self.scoring.basis.as_of + fresh_s * self._patience
+
+    def _needs_basis(self, now: float) -> bool:
+        is_fresh = self.scoring.basis.as_of <= now < self.stale_at()
+        return not is_fresh or self._catalog.cluster.version != self._made_under
+
+    def has_work(self, now: float) -> bool:
+        return self._ranked_rows < self._catalog.queue.size or self._needs_basis(now)
 
     def rank(self, now: float) -> Sliced[Ranks]:
         """A full ranking comes without its order, so that the sort can run off the loop."""
@@ -86,7 +94,7 @@ class Ranker:
         yield from self._catalog.catch_up()
         version = cluster.version
         basis = None
-        if version != self._made_under or not self.scoring.basis.as_of <= now < self.stale_at():
+        if self._needs_basis(now):
             basis = basis_at(cluster, now)
             self.adopt(Ranks(version, 0, b"", basis))
         first, self._ranked_rows = self._ranked_rows, queue.size
@@ -94,10 +102,23 @@ class Ranker:
         for start in range(first, queue.size, _ROWS_IN_A_SLICE):
             if parts:
                 yield
-            parts.append(
-                levels_of(self.scoring, queue.rows[start : start + _ROWS_IN_A_SLICE]).tobytes()
-            )
+            rows = queue.rows[start : start + _ROWS_IN_A_SLICE]
+            terms = self.scoring.terms(rows)
+            self._last_scored = range(start, start + len(rows)), terms
+            parts.append(levels_of(self.scoring, rows, terms).tobytes())
         return Ranks(version, first, b"".join(parts), basis)
+
+    def factors_of(self, rows: list[int]) -> list[Amounts]:
+        """The terms of each row's priority that are not 0."""
+        scored, terms = self._last_scored
+        if not self.scoring.factors:
+            return [()] * len(rows)
+        if all(row in scored for row in rows):
+            places = [row - scored.start for row in rows]
+        else:
+            places = list(range(len(rows)))
+            terms = self.scoring.terms(self._catalog.queue.rows.take(rows))
+        return [_whole_terms(terms, at) for at in places]
 
     def start_over(self) -> None:
         self._made_under = (-1, -1)
@@ -107,12 +128,20 @@ class Ranker:
         if ranks.basis:
             self._made_under = ranks.made_under
             self.scoring = Scoring(self._catalog, ranks.basis)
+            self._last_scored = range(0), {}
         self._ranked_rows = ranks.first_row + len(ranks.levels) // 8
 
 
-def levels_of(scoring: Scoring, rows: Rows) -> Floats:
-    classes = scoring.by_route(rows, "precedence", lambda r: precedence(scoring.cluster, r))
-    return classes * _PRIORITY_SPAN + scoring.priorities(rows)
+def _whole_terms(terms: dict[str, Floats], at: int) -> Amounts:
+    return tuple([(name, n) for name, t in terms.items() if (n := math.floor(t.item(at) + 1e-6))])
+
+
+def levels_of(scoring: Scoring, rows: Rows, terms: dict[str, Floats] | None = None) -> Floats:
+    def lowest(route: Route) -> int:
+        return precedence(scoring.cluster, route) * _PRIORITY_SPAN
+
+    priorities = scoring.priorities(rows, terms or scoring.terms(rows))
+    return scoring.by_route(rows, "precedence", lowest) + priorities
 
 
 def priority_at(level: float) -> int:
@@ -161,16 +190,18 @@ class Order:
         queue, first, stop = self._queue, self._merged, self._ranked
         if len(self._rows) > queue.live_rows + queue.live_rows // 16 + 16:
             self._rows = self._rows[queue.rows["standing"][self._rows] == JOINED]
-        if first < stop:
-            self._merged = stop
+        self._merged = stop
+        if stop - first > 1:
             self._merge(first + sort_rows(-self._keys.real[first:stop], queue.rows[first:stop]))
+        elif stop > first and queue.row(first)[-1] == JOINED:
+            self._merge(np.array([first]))
         return self._rows
 
     def _merge(self, new: Ints) -> None:
         if not len(new):
             return
         keys = self._keys
-        if not len(self._rows) or _after(keys.item(new[0]), keys.item(self._rows[-1])):
+        if not len(self._rows) or _after(keys.item(new.item(0)), keys.item(self._rows.item(-1))):
             self._rows = np.concatenate([self._rows, new])
         else:
             self._rows = np.insert(self._rows, self._places(new), new)

@@ -12,7 +12,8 @@ from ctld.policy.catalog import Catalog
 from ctld.policy.limits import JOBS, WALL, Block
 from ctld.policy.need import Need, Reach
 
-_FIRST_CHUNK = 64
+# So few rows are quicker to visit than to filter, and a pass often ends among its first few.
+_FEW_ROWS = 6
 _LARGEST_CHUNK = 32_768
 _VISITS_IN_A_SLICE = 32
 # Filtering costs about as much as visiting one in this many of the rows filtered.
@@ -36,7 +37,7 @@ class Candidate(NamedTuple):
 
 def candidate_at(catalog: Catalog, row: int) -> Candidate:
     queue = catalog.queue
-    job_id, route, demand, limit_s, count = queue.rows.item(row)[:5]
+    job_id, route, demand, limit_s, count, _, _, _ = queue.row(row)
     ask, need = queue.demands.values[demand].ask, catalog.needs[demand]
     return Candidate(
         row, job_id, queue.routes.values[route], ask, need, limit_s, count, route, demand
@@ -52,6 +53,12 @@ class Sieve:
         self._room: dict[str, Ints] = {}  # What the limits leave to each route.
         self._longest_s: Ints | None = None
         self._changed = False
+        self._rows_ahead = 0
+
+    @property
+    def is_listening(self) -> bool:
+        """Whether enough of the walk is left for what it is told to be of use."""
+        return self._rows_ahead > _FEW_ROWS
 
     def close(self, reach: Reach) -> None:
         if self._closed_reaches is None:
@@ -77,14 +84,19 @@ class Sieve:
 
     def walk(self, order: Ints, wanted: Wanted | None = None) -> Iterator[Candidate | None]:
         """None marks a good moment to pause. Rows that are `wanted` may be too long."""
-        start, size, visits = 0, _FIRST_CHUNK, 0
+        queue = self._catalog.queue
+        start, size, visits = 0, _FEW_ROWS, 0
         while start < len(order):
             chunk = self._filter(order[start : start + size], wanted)
-            start, size = start + size, min(size * 8, _LARGEST_CHUNK)
+            start, size = start + size, min(size * 10, _LARGEST_CHUNK)
             at = 0
             while at < len(chunk):
-                yield candidate_at(self._catalog, chunk.item(at))
-                at, visits = at + 1, visits + 1
+                row, at = chunk.item(at), at + 1
+                if not queue.may_start(row):
+                    continue
+                self._rows_ahead = len(chunk) - at + max(0, len(order) - start)
+                yield candidate_at(self._catalog, row)
+                visits += 1
                 if visits % _VISITS_IN_A_SLICE == 0:
                     yield None
                 if self._changed and at * _ROWS_PER_VISIT >= len(chunk) > at:
@@ -93,6 +105,8 @@ class Sieve:
                 yield None
 
     def _filter(self, numbers: Ints, wanted: Wanted | None) -> Ints:
+        if len(numbers) <= _FEW_ROWS:
+            return numbers
         self._changed = False
         catalog = self._catalog
         rows = catalog.queue.rows.take(numbers)

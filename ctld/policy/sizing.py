@@ -18,7 +18,8 @@ class Rate(NamedTuple):
     floor: int = 0
 
     def amount(self, tasks: int) -> int:
-        return max(self.floor, self.per_node + tasks * self.per_task)
+        amount = self.per_node + tasks * self.per_task
+        return amount if amount > self.floor else self.floor
 
 
 class Sizing(NamedTuple):
@@ -30,11 +31,11 @@ class Sizing(NamedTuple):
 
     def holds(self, free: Ints, node: int, tasks: int) -> bool:
         """For a job that takes no whole resource: whether this one node has room for the tasks."""
-        return all(
-            free.item(rate.column, node) >= amount
-            for rate in self.rates
-            if (amount := rate.amount(tasks))
-        )
+        for rate in self.rates:
+            amount = rate.amount(tasks)
+            if amount and free.item(rate.column, node) < amount:
+                return False
+        return True
 
     def task_room(self, free: Ints, capacity: Ints, nodes: Ints | slice) -> Ints:
         """How many tasks each of the nodes can take. Both tables are by resource, then node."""

@@ -31,21 +31,21 @@ class Timeline:
             0 if nodes <= _EXACT_UP_TO_NODES else max(2, (_CELLS_PER_OCTAVE // nodes).bit_length())
         )
         releases = cluster.holdings.releases
-        releases = releases[releases[:, UNTIL] < FOREVER]
         until = self._on_grid(np.maximum(releases[:, UNTIL], self.now + 1))
         ends = [
             math.ceil(end)
             for each in cluster.reservations.values()
             for _, end in calendar.turns(each, now)
         ]
-        times = np.unique(np.concatenate([until, [self.now, *ends, FOREVER]]))
+        times = _distinct(np.concatenate([until, [self.now, *ends, FOREVER]]))
         self.times: list[int] = times.tolist()
         free = np.zeros((len(times), *layout.capacity.shape), np.int64)
         free[0] = cluster.holdings.free
-        slots = times.searchsorted(until)
-        for column in range(free.shape[1]):
-            np.add.at(free[:, column], (slots, releases[:, NODE]), releases[:, AMOUNTS + column])
-        self.free: Ints = free.cumsum(axis=0, out=free)
+        cells, flat = times.searchsorted(until) * layout.capacity.size, free.reshape(-1)
+        cells += releases[:, NODE]
+        for column in range(len(layout.resources)):
+            np.add.at(flat[column * nodes :], cells, releases[:, AMOUNTS + column])
+        self.free: Ints = np.add.accumulate(free, out=free)
         self.free[-1] = layout.capacity
         self._drops: list[int] = []  # The times at which something is planned to start.
         self._lows: dict[int, Ints] = {}
@@ -81,21 +81,19 @@ class Timeline:
     def lows_by_gap(self, nodes: Ints) -> Ints:
         """What these nodes have for each of `gaps_s`: by gap, resource and node."""
         slots = [0, *(bisect.bisect_left(self.times, drop) for drop in self._drops)]
-        return np.maximum(np.minimum.accumulate(self.free[:, :, nodes][slots]), 0)
+        free = self.free.take(slots, axis=0).take(nodes, axis=2)
+        return np.maximum(np.minimum.accumulate(free), 0)
 
     def promising_slots(self, nodes: Ints, cpus: int, limit_s: int, first: int) -> list[int]:
         """The slots from `first` on from which these nodes have enough CPUs in all, throughout."""
-        free = self.free[first:, CPU]
-        enough = (
-            np.maximum(free if len(nodes) == free.shape[1] else free[:, nodes], 0).sum(axis=1)
-            >= cpus
-        )
+        free = np.maximum(self.free[first:, CPU].take(nodes, axis=1), 0)
+        enough = np.add.reduce(free, axis=1) >= cpus
         if self._drops:
             times = np.array(self.times[first:])
             ends = times.searchsorted(times + limit_s) if limit_s != NO_LIMIT else len(times)
             shortfalls = np.concatenate([[0], (~enough).cumsum()])
             enough &= shortfalls[ends] == shortfalls[:-1]
-        slots: list[int] = (np.flatnonzero(enough) + first).tolist()
+        slots: list[int] = (enough.nonzero()[0] + first).tolist()
         return slots
 
     def book(self, start: int, limit_s: int, shares: Shares, partition: str, sign: int = 1) -> None:
@@ -106,10 +104,13 @@ class Timeline:
             self._split(end)
         first, last = bisect.bisect_left(self.times, start), bisect.bisect_left(self.times, end)
         layout = self._layout
-        amounts = sign * np.array([share_vector(layout, share, partition) for share in shares])
         if len(shares) == 1:
-            self.free[first:last, :, layout.index[shares[0].node]] -= amounts[0]
+            node = layout.index[shares[0].node]
+            for column, amount in enumerate(share_vector(layout, shares[0], partition)):
+                if amount:
+                    self.free[first:last, column, node] -= sign * amount
         else:
+            amounts = sign * np.array([share_vector(layout, share, partition) for share in shares])
             self.free[first:last, :, [layout.index[share.node] for share in shares]] -= amounts.T
         if first and start not in self._drops:
             bisect.insort(self._drops, start)
@@ -120,3 +121,13 @@ class Timeline:
         if self.times[slot] != time:
             self.times.insert(slot, time)
             self.free = np.concatenate([self.free[:slot], self.free[slot - 1 :]])
+
+
+def _distinct(times: Ints) -> Ints:
+    """As `np.unique`, which takes several times as long. It sorts its argument."""
+    times.sort()
+    is_first = np.empty(len(times), bool)
+    is_first[0] = True
+    np.not_equal(times[1:], times[:-1], is_first[1:])
+    distinct: Ints = times[is_first]
+    return distinct

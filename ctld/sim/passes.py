@@ -5,10 +5,12 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from ctld.commands.starts import Propose
 from ctld.model.cluster import Cluster
 from ctld.model.job_events import Queued
-from ctld.model.layout import CPU
+from ctld.model.layout import CPU, Ints
 from ctld.model.limits import LIMITS, Measure
 from ctld.policy.backfill import backfill
 from ctld.policy.factors import FACTORS
@@ -16,6 +18,8 @@ from ctld.policy.main_pass import MAX_STARTS, MainPass
 from ctld.policy.ranked import RankedQueue
 from ctld.policy.slices import finish
 from ctld.sim.pool import Worth, is_plain_pool, worth_running
+
+_NO_PASS = Worth.NEITHER, np.zeros(0, np.int64)
 
 
 class _Rules(NamedTuple):
@@ -47,21 +51,21 @@ class Passes:
         self._unsettled, self.due_at = True, math.inf
         while self._unsettled:
             self._unsettled = False
-            worth = self._rank_if_worth_it(now)
+            worth, rows = self._rank_if_worth_it(now)
             if worth is Worth.MAIN:
-                worth = self._main(now)
+                worth, rows = self._main(rows, now)
             if worth is not Worth.NEITHER and self._cluster.config.backfill:
-                self._backfill(now)
+                self._backfill(rows, now)
         if self._rules.drift and self._some_job_fits():
             self.due_at = now + max(1, self._cluster.config.priority.calc_period_s)
 
-    def _rank_if_worth_it(self, now: float) -> Worth:
+    def _rank_if_worth_it(self, now: float) -> tuple[Worth, Ints]:
         if not self._some_job_fits():
-            return Worth.NEITHER
+            return _NO_PASS
         finish(self._ranked.rank(now))
         if self._rules.is_plain_pool and self._cluster.queue.live_rows > 1:
             return worth_running(self._ranked, now)
-        return Worth.MAIN
+        return Worth.MAIN, self._ranked.order.rows
 
     def _some_job_fits(self) -> bool:
         cluster, narrowest = self._cluster, self._narrowest
@@ -74,18 +78,18 @@ class Passes:
         idle = free.item(CPU, 0) if free.shape[1] == 1 else free[CPU].clip(0).sum()
         return bool(idle >= narrowest[0][0] or cluster.config.preempt_type)
 
-    def _main(self, now: float) -> Worth:
+    def _main(self, rows: Ints, now: float) -> tuple[Worth, Ints]:
         ranked = self._ranked
-        verdict = finish(MainPass(ranked.catalog, now).run(ranked.order.rows))
+        verdict = finish(MainPass(ranked.catalog, now).run(rows))
         if not (verdict.starts or verdict.evictions):
-            return Worth.BACKFILL if verdict.gap else Worth.NEITHER
+            return (Worth.BACKFILL, rows) if verdict.gap else _NO_PASS
         self._propose(Propose(ranked.with_priorities(verdict.starts), (), tuple(verdict.evictions)))
         self._unsettled |= len(verdict.starts) >= MAX_STARTS
-        return self._rank_if_worth_it(now) if verdict.gap and not self._unsettled else Worth.NEITHER
+        return self._rank_if_worth_it(now) if verdict.gap and not self._unsettled else _NO_PASS
 
-    def _backfill(self, now: float) -> None:
+    def _backfill(self, rows: Ints, now: float) -> None:
         ranked = self._ranked
-        done = finish(backfill(ranked.catalog, ranked.order.rows, now))
+        done = finish(backfill(ranked.catalog, rows, now))
         if done.starts:
             self._propose(Propose((), ranked.with_priorities(done.starts)))
             self._unsettled |= len(done.starts) >= MAX_STARTS

@@ -4,6 +4,7 @@ It decides nothing: a pass that it lets through is the real one, and one that it
 have started no job.
 """
 
+import bisect
 import enum
 import math
 
@@ -13,7 +14,7 @@ from ctld.model.cluster import Cluster
 from ctld.model.config import Partition
 from ctld.model.holdings import AMOUNTS, UNTIL
 from ctld.model.jobs import NO_LIMIT
-from ctld.model.layout import CPU
+from ctld.model.layout import CPU, Ints
 from ctld.model.queue import JOINED
 from ctld.policy.ranked import RankedQueue
 
@@ -36,20 +37,32 @@ def is_plain_pool(cluster: Cluster) -> bool:
     )
 
 
-def worth_running(ranked: RankedQueue, now: float) -> Worth:
-    """A job passes the first in line only if it ends before that can start, or fits beside it."""
-    cluster = ranked.cluster
-    rows = cluster.queue.rows.take(ranked.order.rows)
-    waits = rows["standing"] == JOINED
+def worth_running(ranked: RankedQueue, now: float) -> tuple[Worth, Ints]:
+    """The pass, and the rows that it need look at.
+
+    A job passes the first in line only if it ends before that can start, or fits beside it.
+    """
+    cluster, order = ranked.cluster, ranked.order.rows
+    order = order[cluster.queue.rows["standing"].take(order) == JOINED]
+    rows = cluster.queue.rows.take(order)
     cpus = ranked.catalog.least("cpu").take(rows["demand"])
-    idle, first_cpus = cluster.holdings.free.item(CPU, 0), cpus.item(waits.argmax())
+    idle, first_cpus = cluster.holdings.free.item(CPU, 0), int(cpus.item(0))
     if first_cpus <= idle:
-        return Worth.MAIN
+        return Worth.MAIN, order
+    gap_s, spare = _room_beside(cluster, first_cpus - idle, math.floor(now))
+    fits = cpus <= idle
+    if spare < idle:
+        fits &= (cpus <= spare) | (rows["limit_s"] <= min(gap_s, NO_LIMIT))
+    if not np.count_nonzero(fits):
+        return Worth.NEITHER, order
+    fits[(~fits).nonzero()[0][: cluster.config.reserve_depth]] = True  # These may get plans.
+    return Worth.BACKFILL, order[fits]
+
+
+def _room_beside(cluster: Cluster, lacking: int, now: int) -> tuple[int, int]:
+    """How long a job must wait for the CPUs that it lacks, and how many are spare then."""
     releases = cluster.holdings.releases
-    order = releases[:, UNTIL].argsort()
-    until, freed = releases[:, UNTIL].take(order), releases[:, AMOUNTS + CPU].take(order).cumsum()
-    second = math.floor(now)
-    planned_at = max(second + 1, until.item(freed.searchsorted(first_cpus - idle)))
-    spare = idle + freed.item(until.searchsorted(planned_at, "right") - 1) - first_cpus
-    room = np.where(rows["limit_s"] <= min(planned_at - second, NO_LIMIT), idle, min(idle, spare))
-    return Worth.BACKFILL if (waits & (cpus <= room)).any() else Worth.NEITHER
+    releases = releases.take(releases[:, UNTIL].argsort(), axis=0)
+    until, freed = releases[:, UNTIL].data, np.add.accumulate(releases[:, AMOUNTS + CPU]).data
+    planned_at = max(now + 1, until[bisect.bisect_left(freed, lacking)])
+    return planned_at - now, freed[bisect.bisect_right(until, planned_at) - 1] - lacking

@@ -198,7 +198,7 @@ def test_stuck_jobs_are_passed_over_in_bulk(stuck, monkeypatch):
     look_up = sieve.candidate_at
     monkeypatch.setattr(sieve, "candidate_at", lambda *args: visits.append(1) or look_up(*args))
     assert [start.job_id for _, start in site.main_pass().starts] == [behind]
-    assert len(visits) < 5
+    assert len(visits) < 10
 
 
 def test_the_reason_shown_is_that_of_the_candidate_that_is_next_in_line():
