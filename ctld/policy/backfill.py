@@ -44,7 +44,8 @@ class BackfillPass:
         self.timeline = Timeline(cluster, now)
         self.starts: list[tuple[int, Start]] = []  # Each with its row.
         self.plans: list[Plan] = []
-        self.unkept: Mask = cluster.up.copy()
+        self._unkept: Mask = cluster.up.copy()
+        self._kept_for: dict[int, list[Ints]] = {}  # The nodes on which each job is first.
         self._sieve = Sieve(catalog)
         self._started: dict[int, int] = {}
         self._planned: dict[int, list[Plan]] = {}
@@ -155,7 +156,7 @@ class BackfillPass:
                 return None
             nodes = calendar.open_nodes(self.cluster, route, moment, limit_s)
         if slot == 0 and limit_s == NO_LIMIT:
-            nodes = nodes & self.unkept
+            nodes = nodes & self._not_kept_from(candidate.job_id)
         low = timeline.low(slot, limit_s)
         usable = nodes & (low[CPU] > 0)
         shares = self.admission.place(route, candidate.ask, candidate.need, limit_s, low, usable)
@@ -177,12 +178,7 @@ class BackfillPass:
             self._sieve.limit_time(candidate.demand_number, 0)
             return False
         if not route.reservation and need.reach not in self._kept_whole:
-            nodes = admission.open_nodes(route, candidate.limit_s)
-            if nodes is self.cluster.up:
-                self.unkept[need.reach.nodes] = False
-                self._kept_whole.add(need.reach)
-            elif admission.could_run_on(need, nodes):
-                self.unkept[need.reach.among(nodes)] = False
+            self._keep_nodes(candidate)
         # A full reservation keeps nothing.
         if route.reservation or not self._depth_left[route.partition]:
             return False
@@ -192,6 +188,24 @@ class BackfillPass:
             self.plans.append(plan)
             self._planned.setdefault(candidate.job_id, []).append(plan)
         return plan is not None
+
+    def _keep_nodes(self, candidate: Candidate) -> None:
+        """A job with no time limit could hold them for ever, so none may pass this one there."""
+        need, admission = candidate.need, self.admission
+        nodes = admission.open_nodes(candidate.route, candidate.limit_s)
+        if nodes is self.cluster.up:
+            self._kept_whole.add(need.reach)
+        elif not admission.could_run_on(need, nodes):
+            return
+        if len(kept := need.reach.among(nodes & self._unkept)):
+            self._unkept[kept] = False
+            self._kept_for.setdefault(candidate.job_id, []).append(kept)
+
+    def _not_kept_from(self, job_id: int) -> Mask:
+        nodes = self._unkept.copy()
+        for own in self._kept_for.get(job_id, ()):
+            nodes[own] = True
+        return nodes
 
     def _book(self, plan: Plan, sign: int = 1) -> None:
         """A planned start counts against limits as a real one does."""

@@ -249,3 +249,19 @@ def test_a_job_that_names_no_node_count_gets_the_partitions_least():
     job = site.add(terms={"partitions": ["wide"]})
     site.schedule()
     assert site.nodes_of(job) == ["n1", "n2"]
+
+
+@pytest.mark.parametrize("rival", [False, True])
+def test_nodes_kept_for_a_job_are_open_to_its_other_candidates(rival):
+    site = Site(
+        "NodeName=n1 CPUs=4 RealMemory=8000\n"
+        "PartitionName=own Nodes=n1 MaxCPUsPerNode=2 PriorityTier=2\n"
+        "PartitionName=all Nodes=n1 Default=YES\n"
+    )
+    site.add(limit_s=100, terms={"partitions": ("own",)})
+    site.schedule()
+    if rival:
+        site.add(limit_s=100, terms={"partitions": ("own",)}, cpus_per_task=2)
+    job = site.add(terms={"partitions": ("own", "all")}, cpus_per_task=2)
+    site.schedule()
+    assert site.nodes_of(job) == (None if rival else ["n1"])
