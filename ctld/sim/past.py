@@ -49,6 +49,7 @@ _INTERVENTIONS = (ev.Held, ev.Released, ev.Suspended, ev.Resumed, ev.LimitChange
 # These are also consequences, which the simulation draws for itself.
 _UPDATES = (ev.Amended, ev.Deferred, ev.DependencyChanged)
 _CAUSES = (ev.Submitted, ev.Started, ev.Ended, ev.TasksCancelled)
+_LONGEST_LAG_S = 0.5  # After longer, something else let the job start.
 _CUT_SHORT = JobState.PREEMPTED
 _CANCELLED = ev.Ended(0, Outcome(JobState.CANCELLED))
 
@@ -76,7 +77,8 @@ class _Reading:
         self._actions: list[Action] = []
         self._happened = Course()
         self._attempts: dict[int, dict[int, list[Attempt]]] = {}  # By family, then task.
-        self._first_limits_s: dict[int, int] = {}
+        self._starts: dict[int, tuple[int, float]] = {}  # The time limit and the lag, by job.
+        self._freed_at = 0.0
         self._arrived: dict[int, spans.Spans] = {}  # By family, with an array's tasks.
         if state.seq:
             self._take_stock()
@@ -101,7 +103,9 @@ class _Reading:
         if isinstance(event, ev.Submitted):
             self._arrive(self.state.jobs[event.job_id])
         elif isinstance(event, ev.Started):
-            self._first_limits_s[event.job_id] = event.limit_s
+            self._starts[event.job_id] = event.limit_s, self._lag_s(self.state.jobs[event.job_id])
+        elif isinstance(event, ev.Ended):
+            self._freed_at = self._now if before and before.run else self._freed_at
         elif isinstance(event, _CIRCUMSTANCES):
             self._circumstance(event)
         elif isinstance(event, ev.Throttled):
@@ -143,7 +147,7 @@ class _Reading:
         for job in sorted(jobs, key=lambda job: (job.run is None, job.id)):
             families.setdefault(job.family, []).append(job)
             if job.run:
-                self._first_limits_s[job.id] = job.run.limit_s
+                self._starts[job.id] = job.run.limit_s, 0.0
         for members in families.values():
             tasks = spans.union(range(*span) for job in members for span in _tasks(job) or ())
             self._arrive(members[0]._replace(waiting_tasks=tasks))
@@ -153,6 +157,11 @@ class _Reading:
         if isinstance(event, Configured):
             groups = self.state.cluster.layout.groups
             self._happened.cpus.update({name: group.cpus for name, group in groups.items()})
+
+    def _lag_s(self, job: Job) -> float:
+        """How long the controller took to start it. A simulation takes no time, and would drift."""
+        lag_s = self._now - max(self._freed_at, job.eligible_at or 0.0)
+        return lag_s if 0 < lag_s < _LONGEST_LAG_S else 0.0
 
     def _has_arrived(self, job: Job) -> bool:
         tasks = self._arrived.get(job.family)
@@ -221,9 +230,8 @@ class _Reading:
     def _attempt(self, job: Job, attempt: Attempt) -> None:
         assert job.run
         spent_s = job.run.elapsed_s(self._began_at)  # Before a pruned log begins.
-        attempt = attempt._replace(
-            run_s=max(0.0, attempt.run_s - spent_s), limit_s=self._first_limits_s.pop(job.id)
-        )
+        limit_s, lag_s = self._starts.pop(job.id)
+        attempt = attempt._replace(run_s=max(0.0, attempt.run_s - spent_s) + lag_s, limit_s=limit_s)
         self._attempts.setdefault(job.family, {}).setdefault(job.task, []).append(attempt)
 
     def _record(self, job: Job, ended_at: float) -> None:

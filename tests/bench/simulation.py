@@ -4,7 +4,6 @@ python -m tests.bench.simulation [--jobs N] [TRACE...]
 """
 
 import argparse
-import contextlib
 import gc
 import itertools
 import json
@@ -18,7 +17,8 @@ from pathlib import Path
 import attrs
 
 from ctld.actors.world import World
-from ctld.log.opening import open_log, open_reader
+from ctld.log.memory import MemoryDisk
+from ctld.log.opening import open_reader
 from ctld.model.state import State
 from ctld.sim.staging import stage
 from ctld.sim.traces import read_trace
@@ -65,9 +65,10 @@ def write_log(folder, jobs):
             saved_seq = state.seq
         return due
 
-    with contextlib.closing(open_log(folder)) as log:
-        for _ in Recorder(log).play(workload, is_snapshot_due=is_snapshot_due):
-            pass
+    disk = MemoryDisk()  # Two million syncs would take longer than all the rest.
+    for _ in Recorder(disk.open_log()).play(workload, is_snapshot_due=is_snapshot_due):
+        pass
+    disk.save(folder)
 
 
 def replay(folder, jobs):

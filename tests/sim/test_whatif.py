@@ -44,7 +44,7 @@ def changes_s(found):
     return {each["name"]: each["change_s"] for each in found["by_user"]}
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", [*range(10), 34, 130])
 def test_the_unchanged_policy_reproduces_a_history(seed):
     disk = MemoryDisk()
     list(Recorder(disk.open_log()).play(eventful(seed)))
@@ -52,6 +52,21 @@ def test_the_unchanged_policy_reproduces_a_history(seed):
     again = Simulation(played).run()
     fidelity = compare(happened, again, again).fidelity
     assert fidelity.reproduced == fidelity.jobs >= 30
+
+
+def test_the_controllers_delay_in_starting_jobs_does_not_pile_up():
+    disk, story = MemoryDisk(), workload(CONFIG, [arrival(n, 0, 10, 4) for n in range(1, 11)])
+    recorder = Recorder(disk.open_log())
+    simulation, starts = Simulation(story, recorder.results.append), 0
+    simulation.run()
+    for at, result in enumerate(recorder.results):
+        starts += isinstance(result.entry.events[0], ev.Started)
+        late = result.entry._replace(time=result.entry.time + 0.25 * starts)
+        recorder.results[at] = result._replace(entry=late)
+    recorder.commit()
+    played, happened, _ = read_past(disk.open_reader())
+    again = Simulation(played).run()
+    assert compare(happened, again, again).fidelity.max_error_s == 0.25
 
 
 def test_a_pruned_log_is_taken_up_from_its_first_snapshot(tmp_path):

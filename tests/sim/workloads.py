@@ -148,14 +148,14 @@ class Recorder:
         simulation = Simulation(played, self.results.append)
         for _ in simulation.instants():
             if self.results and is_commit_due():
-                self._commit()
+                self.commit()
                 if is_snapshot_due(simulation.state):
                     write_snapshot(self.log, simulation.state)
                 yield simulation
         if self.results:
-            self._commit()
+            self.commit()
 
-    def _commit(self):
+    def commit(self):
         entries = [result.entry for result in self.results]
         blobs = {digest: blob for each in self.results for digest, blob in each.blobs.items()}
         departed = [record for each in self.results for record in each.departed]

@@ -198,7 +198,7 @@ def _count(text: str) -> int:
     found = _COUNT.fullmatch(text.upper())
     if found is None:
         raise ValueError(f"{text[:80]!r} is not a whole number")
-    unit = 1024 ** " KM".index(found["unit"] or " ")
+    unit: int = 1024 ** " KM".index(found["unit"] or " ")
     return round(float(found[0].rstrip("KM").replace(",", "")) * unit)
 
 
