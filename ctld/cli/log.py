@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from clients.running import escape
+from clients.running import escape, warn
 from ctld.cli import log_upkeep
 from ctld.cli.common import Json, StateDir, state_folder
 from ctld.cli.stored import reading_option, reporting_log_failures
@@ -58,7 +58,11 @@ def log(
         with reading_option("--until"):
             last = listing.last_seq_by(reader, until, time.time()) if until else reader.last_seq()
         events = listing.Listing(reader, wanted, after)
-        _print(events.until(last), show)
+        printed = _print(events.until(last), show)
+        if (pruned := reader.pruned_seq()) and not since:
+            warn(f"Events up to {pruned} have been pruned. Give their archive as --state-dir.")
+        elif not printed and not follow:
+            warn("No event matches.")
         while follow:
             time.sleep(_FOLLOW_PAUSE_S)
             _print(events.until(reader.last_seq()), show)
@@ -90,12 +94,16 @@ def _uid(user: str) -> int | None:
         return None  # The log may be another machine's.
 
 
-def _print(events: Iterable["Logged"], show: Callable[["Logged"], str]) -> None:
+def _print(events: Iterable["Logged"], show: Callable[["Logged"], str]) -> int:
+    count = 0
     try:
-        sys.stdout.writelines(f"{show(logged)}\n" for logged in events)
+        for logged in events:
+            sys.stdout.write(f"{show(logged)}\n")
+            count += 1
         sys.stdout.flush()
     except BrokenPipeError:
         os._exit(_SIGPIPE_STATUS)
+    return count
 
 
 def _readable_line(logged: "Logged") -> str:

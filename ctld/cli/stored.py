@@ -13,12 +13,21 @@ from protocol.paths import SOCKET_NAME
 @contextlib.contextmanager
 def reporting_log_failures() -> Iterator[None]:
     from ctld.log.interface import LogError
+    from ctld.log.mark import MARK_NAME
+    from ctld.log.opening import URL_NAME
 
     with reporting_failures():
         try:
             yield
         except LogError as error:
             raise Failure(str(error)) from None
+        except PermissionError as error:
+            if Path(error.filename or "").name not in (MARK_NAME, URL_NAME):
+                raise
+            raise Failure(
+                "Only root and the user who runs the controller can read the log."
+                " 'scontrol history JOB' and 'sacct' are open to all."
+            ) from None
 
 
 @contextlib.contextmanager

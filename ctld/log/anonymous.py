@@ -12,9 +12,14 @@ from typing import Any
 import attrs
 
 from ctld.commands.registry import blob_digest
+from ctld.model import snapshot
 from ctld.model.accounts import NORMAL_QOS, ROOT
 from ctld.model.events import Entry
+from ctld.model.hosts import HostRole
 from ctld.model.limits import LIMITS
+from ctld.model.state import State
+from ctld.model.usage import CHARGED
+from protocol import codec
 
 PLACEHOLDER = b"#!/bin/sh\n"
 
@@ -22,12 +27,25 @@ _OWN_WORDS = frozenset(
     """admin_level enforce enforce_part_limits factors flags hold kind mail_types preempt_mode
     preempt_type proposer state Outcome.reason""".split()  # noqa: SIM905
 )
-_HOST_LISTS = frozenset(("node", "nodes", "names", "nodelist", "exclude"))
+_HOST_LISTS = frozenset(("node", "nodes", "names", "nodelist", "exclude", "node_status"))
 _PROSE = frozenset(("name", "cause", "hold_cause", "comment", "description", "reason"))
 _IDS = frozenset(("uid", "gid", "reason_uid"))
 _BLOBS = frozenset(("script", "environment"))
 _KEPT = frozenset(
-    (ROOT, NORMAL_QOS, "cpu", "mem", "node", "billing", "gres", "gpu", "license", *LIMITS)
+    (
+        ROOT,
+        NORMAL_QOS,
+        "cpu",
+        "mem",
+        "node",
+        "billing",
+        "gres",
+        "gpu",
+        "license",
+        CHARGED,
+        *LIMITS,
+        *HostRole,
+    )
 )
 # A name alone, or within a TRES name or a constraint. A count after * is none, nor is a leading -.
 _NAME = re.compile(r"\*\d+|(?!-)[^/:&|,()\[\]*]+")
@@ -47,6 +65,19 @@ class Disguise:
         events = self._value(entry.events, "", "")
         return Entry(entry.seq, entry.time, self._id(entry.uid), b"", None, events)
 
+    def state(self, state: State) -> State:
+        """By way of its snapshot, so that nothing stored is passed over."""
+        return snapshot.load_state(map(self._part, snapshot.state_parts(state)))
+
+    def _part(self, part: bytes) -> bytes:
+        section, items = codec.unpack(part)
+        if section == "rows":  # Only numbers.
+            return part
+        if section.endswith("replies"):
+            return codec.encode((section, ()))
+        built = tuple(map(codec.builder(snapshot.SECTIONS[section]), items))
+        return codec.encode((section, self._value(built, "", "")))
+
     def _value(self, value: Any, owner: str, field: str) -> Any:
         if isinstance(value, enum.Enum) or not _OWN_WORDS.isdisjoint((field, f"{owner}.{field}")):
             return value
@@ -56,12 +87,14 @@ class Disguise:
             return value and (blob_digest(PLACEHOLDER) if field in _BLOBS else b"/hidden")
         if isinstance(value, int):
             return self._id(value) if field in _IDS else value
+        if field == "facts":  # Its keys are ctld's own words.
+            return {key: self._value(fact, owner, "fact") for key, fact in value.items()}
         if isinstance(value, dict):
             return dict(self._value(tuple(value.items()), owner, field))
         if names := field_names(value):
             kind = type(value)
             return kind(*(self._value(getattr(value, n), kind.__name__, n) for n in names))
-        if isinstance(value, tuple):
+        if isinstance(value, tuple | list):
             return tuple(self._value(item, owner, field) for item in value)
         return value
 

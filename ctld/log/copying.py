@@ -88,14 +88,15 @@ def move(state_dir: Path, url: str) -> int:
 def export(state_dir: Path, target: Path) -> int:
     """A log that replays, with no scripts, environments, paths or real names."""
     with open_reader(state_dir) as reader:
-        if reader.pruned_seq():
-            raise LogError("A pruned log cannot be exported. Export its archive instead.")
-        disguise = Disguise()
-        commits = (decode_entries(commit.payload) for commit in reader.commits(0))
+        disguise, first = Disguise(), reader.pruned_seq()
+        state = disguise.state(reader.state_at(first))
+        commits = (decode_entries(commit.payload) for commit in reader.commits(first))
         with _new_folder(target), sqlite.drafting(target) as db:
             db.commit(schema.creation(sqlite.COLUMN_TYPES))
             db.commit(inserts("blobs", [(blob_digest(PLACEHOLDER), PLACEHOLDER)]))
-            return _refold(db, State(), (list(map(disguise.entry, each)) for each in commits)).seq
+            if first:
+                _begin_at(db, state)
+            return _refold(db, state, (list(map(disguise.entry, each)) for each in commits)).seq
 
 
 def salvage(state_dir: Path, target: Path) -> Salvaged:
@@ -192,6 +193,10 @@ def _copy_pruned_past(source: Reader, db: Database, state: State) -> None:
     for statement in _copies(source.db, ("attempts", "steps")):
         db.commit([statement])
     db.commit([(f"DELETE FROM {t} WHERE seq > ?", (state.seq,)) for t in ("attempts", "steps")])
+    _begin_at(db, state)
+
+
+def _begin_at(db: Database, state: State) -> None:
     db.commit([("UPDATE facts SET value = ? WHERE name = 'pruned_seq'", (state.seq,))])
     write_snapshot(Writer(db, Reader(db)), state)
 

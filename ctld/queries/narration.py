@@ -17,6 +17,7 @@ from ctld.model import spans
 from ctld.model.accounts import AccountsChanged, Association
 from ctld.model.config import Configured
 from ctld.model.events import Event
+from ctld.model.hosts import AuthorityFounded, HostJoined, HostsInvited, HostsRevoked
 from ctld.model.jobs import UNSET, Dependency, Job, JobState, Outcome, Route, Share, Spec, Stop
 from ctld.model.nodes import NodesChanged
 from ctld.model.queue import JOINED
@@ -369,6 +370,27 @@ def _accounts_changed(event: AccountsChanged) -> str:
     removed += [f"QOS {name}" for name in event.removed_qos]
     said = {"set": changed, "removed": removed}
     return "; ".join(f"{verb} {listed(names)}" for verb, names in said.items() if names)
+
+
+@happening.register
+def _authority_founded(event: AuthorityFounded) -> str:
+    return "the cluster has made the authority that signs its hosts' certificates"
+
+
+@happening.register
+def _hosts_invited(event: HostsInvited) -> str:
+    hosts = listed(host for host, _ in event.invitations)
+    return f"{hosts} may join as {event.role} until {marked(event.expires_at)}"
+
+
+@happening.register
+def _host_joined(event: HostJoined) -> str:
+    return f"{event.host} has joined"
+
+
+@happening.register
+def _hosts_revoked(event: HostsRevoked) -> str:
+    return f"the certificates and tokens of {listed(event.hosts)} are revoked"
 
 
 @happening.register

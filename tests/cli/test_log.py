@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from ctld.cli.main import build_app
-from tests.harness import ME, wait_until
+from tests.harness import ME, needs_root, wait_until
 
 CONFIG = """
 ClusterName=hogwarts
@@ -67,6 +67,15 @@ def test_filters(past):
     assert [event["seq"] for event in events(past, "--since 2 --until 3")] == [2, 3]
 
 
+def test_an_empty_listing_says_so(past):
+    assert past.attempt("ctld log --node elsewhere").stderr == "No event matches.\n"
+
+
+@needs_root
+def test_other_users_are_told_what_they_can_read(past):
+    assert "scontrol history" in past.refused("ctld log", user="nobody")
+
+
 def test_a_printed_time_selects_its_event(past):
     seq, when, *_ = past.run("ctld log --job 4").split()
     assert int(seq) in [event["seq"] for event in events(past, f"--since {when} --until {when}")]
@@ -92,8 +101,7 @@ def test_following_goes_on_through_a_restart(past):
     follower.kill()
 
 
-def test_an_export_replays_and_names_nothing(past):
-    copy = past.folder / "export"
+def check_export(past, copy):
     past.run(f"ctld log export {copy}")
     stored = b"".join(path.read_bytes() for path in copy.iterdir())
     assert [
@@ -105,6 +113,10 @@ def test_an_export_replays_and_names_nothing(past):
         for o in ("", f"--state-dir {copy}")
     ]
     assert timeline[0] == timeline[1]
+
+
+def test_an_export_replays_and_names_nothing(past):
+    check_export(past, past.folder / "export")
 
 
 def test_a_backup_restores(past, new_cluster):
@@ -123,6 +135,8 @@ def test_pruning_a_running_cluster_keeps_the_present(past):
     assert events(past) == whole[submission - 1 :]
     assert events(past, f"--state-dir {archive}") == whole
     assert "and the running controller" in past.run("ctld replay --verify")
+    assert "have been pruned" in past.attempt("ctld log --job 1").stderr
+    check_export(past, past.folder / "pruned-export")
     past.stop()
     past.run("ctld log prune --before now+1hour --discard")
     assert "no controller runs" in past.run("ctld replay --verify")
