@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     Node = dict[str, Any]
 
 
-def fetch_kinds(nodes: str = "") -> list[Node]:
+def fetch_kinds(nodes: str = "", cpus_only: bool = False) -> list[Node]:
     """One record for all the nodes, in its `names`, about which everything is the same."""
-    return [kind for page in connection.pages("nodes", nodes=nodes) for kind in page]
+    pages = connection.pages("nodes", nodes=nodes, cpus_only=cpus_only)
+    return [kind for page in pages for kind in page]
 
 
 def each_node(kinds: list[Node]) -> list[Node]:

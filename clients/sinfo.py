@@ -99,7 +99,7 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _chosen_nodes(values: Values) -> list[Node]:
+def _chosen_nodes(values: Values, cpus_only: bool = False) -> list[Node]:
     def is_chosen(node: Node) -> bool:
         words = state_words(node)
         return (
@@ -108,7 +108,7 @@ def _chosen_nodes(values: Values) -> list[Node]:
             and ("partition" not in values or bool({*node["partitions"]} & {*values["partition"]}))
         )
 
-    return list(filter(is_chosen, node_list.fetch_kinds(values.get("nodes", ""))))
+    return list(filter(is_chosen, node_list.fetch_kinds(values.get("nodes", ""), cpus_only)))
 
 
 def _chosen_partitions(values: Values) -> list[dict[str, Any]]:
@@ -135,7 +135,9 @@ def _render(values: Values) -> str:
 
 def _group(names: list[str], values: Values) -> list[Row]:
     """One row for each distinct combination of the fields that are shown."""
-    by_node, kinds = "Node" in values, _chosen_nodes(values)
+    by_node = "Node" in values
+    cpus_only = "sort" not in values and {"allocmem", "gresused"}.isdisjoint(names)
+    kinds = _chosen_nodes(values, cpus_only)
     if by_node or {"nodehost", "nodeaddr"} & set(names):
         kinds = node_list.each_node(kinds)
     fields = [FIELDS[name][2:] for name in names]

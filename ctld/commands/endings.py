@@ -4,6 +4,7 @@ What the node saw decides, unless the attempt had been told to stop: then the or
 is requeued only on request, by an exit code that the site has set aside, or through a node's fault.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -88,7 +89,7 @@ def can_requeue(job: Job) -> bool:
 def stop_job(job: Job, stop: Stop) -> Sequence[Event]:
     """End a waiting job now, or a running one once its processes are gone."""
     if job.run is None:
-        return [Ended(job.id, _as_ordered(Outcome(stop.outcome), stop))]
+        return [Ended(job.id, _unstarted(stop))]
     earlier = job.run.stop
     if earlier is None or (
         not stop.requeue and (earlier.requeue or earlier.grace_s > stop.grace_s)
@@ -133,6 +134,11 @@ def _as_ordered(seen: Outcome, stop: Stop) -> Outcome:
     if stop.outcome in (JobState.COMPLETED, JobState.FAILED):
         ordered = ordered._replace(exit_code=stop.exit_code, signal=stop.signal)
     return _with_reason(ordered)
+
+
+@functools.lru_cache(64)
+def _unstarted(stop: Stop) -> Outcome:
+    return _as_ordered(Outcome(stop.outcome), stop)
 
 
 def _fails_nodes(job: Job, history: History) -> bool:

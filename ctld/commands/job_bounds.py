@@ -3,6 +3,7 @@
 Whatever would fail only at launch, such as a NUL in an argument, is refused here instead.
 """
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -131,6 +132,7 @@ def _check_fields(row: Shape | Terms | Options) -> None:
             check_value(field, value)
 
 
+@functools.lru_cache(1024)
 def tidy_shape(shape: Shape) -> Shape:
     """The shape in the one form that equal requests share."""
     _check_fields(shape)
@@ -155,6 +157,7 @@ def _tidy_amounts(amounts: Amounts) -> Amounts:
     return tuple(sorted(each for each in totals.items() if each[1]))
 
 
+@functools.lru_cache(1024)
 def check_terms(terms: Terms) -> None:
     _check_fields(terms)
     if 0 in (terms.limit_s, terms.min_limit_s):

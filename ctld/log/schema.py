@@ -3,6 +3,7 @@
 Commits and blobs are the record. Snapshots, `attempts` and `steps` follow from them.
 """
 
+import bisect
 import math
 import struct
 import zlib
@@ -91,7 +92,7 @@ def commit_statements(commit: Commit) -> list[Statement]:
     return [
         *inserts("commits", [row]),
         *inserts("blobs", list(commit.blobs.items()), "ON CONFLICT DO NOTHING"),
-        *inserts("attempts", attempts),
+        *inserts("attempts", sorted(attempts)),  # A B-tree fills fastest from left to right.
         *inserts("steps", steps),
     ]
 
@@ -104,7 +105,7 @@ def departed_rows(departed: Departed) -> tuple[list[Row], list[Row]]:
 
 def attempt_row(seq: int, job: Job) -> Row:
     life_s = job.ended_at - job.submitted_at
-    span = next(span for span, longest_s in enumerate(LONGEST_LIFE_S) if life_s <= longest_s)
+    span = bisect.bisect_left(LONGEST_LIFE_S, life_s)
     uid, name = job.spec.origin.uid, name_hash(job.spec.name)
     key = attempt_key(job.id, job.attempt)
     return key, seq, job.array_id, job.task, uid, name, span, job.ended_at, *_sealed(job)

@@ -1,6 +1,6 @@
 """Nodes, partitions, licences and settings, for sinfo, `scontrol show` and sdiag."""
 
-from collections import Counter
+import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -22,11 +22,13 @@ from protocol.codec import record
 from protocol.version import SLURM_VERSION, VERSION
 
 _KINDS_IN_A_PAGE = 300
+_STATUS_SHOWN = NodeStatus._fields.index("incarnation")  # The rest differs from agent to agent.
 
 
 @record
 class ListNodes:
     nodes: str = ""
+    cpus_only: bool = False  # Use of memory and generic resources is left out, so more are alike.
 
 
 @answers(ListNodes, "nodes")
@@ -40,13 +42,25 @@ def _list_nodes(view: View, query: ListNodes) -> Pages:
         raise Refusal(str(error), "invalid") from None
     known = [name for name in names if name in layout.index]
     chosen = np.array([layout.index[name] for name in known], np.int64)
-    used = (layout.capacity[:, chosen] - cluster.holdings.free[:, chosen]).T.tolist()
+    used = layout.capacity[:, chosen] - cluster.holdings.free[:, chosen]
+    if query.cpus_only:
+        used[MEMORY:] = 0
     flags = _flags(cluster)
     alike: dict[tuple[Any, ...], list[str]] = {}
-    for name, held, partitions in zip(known, used, _partitions_of(layout, chosen), strict=True):
-        key = (id(layout.groups[name]), cluster.node_status[name], tuple(held), partitions)
-        alike.setdefault((*key, flags.get(name, ())), []).append(name)
-    records = (_describe_nodes(layout, members, *key[1:]) for key, members in alike.items())
+    keys = zip(
+        map(id, map(layout.groups.__getitem__, known)),
+        [cluster.node_status[name][:_STATUS_SHOWN] for name in known],
+        zip(*used.tolist(), strict=True),
+        _partitions_of(layout, chosen),
+        [flags.get(name, ()) for name in known],
+        strict=True,
+    )
+    for name, key in zip(known, keys, strict=True):
+        alike.setdefault(key, []).append(name)
+    records = (
+        _describe_nodes(layout, members, NodeStatus(*status), *rest)
+        for (_, status, *rest), members in alike.items()
+    )
     return Pages(in_pages(records, _KINDS_IN_A_PAGE))
 
 
@@ -206,12 +220,13 @@ class ShowDiagnostics:
 @answers(ShowDiagnostics, "diagnostics")
 def _show_diagnostics(view: View, query: ShowDiagnostics) -> dict[str, float]:
     state = view.state
-    runs = Counter(run.suspended_at is None for run in state.cluster.runs.values())
+    runs = state.cluster.runs
+    running = operator.countOf(map(operator.attrgetter("suspended_at"), runs.values()), None)
     return view.diagnostics | {
         "now": view.now,
         "seq": state.seq,
-        "jobs_pending": state.job_count - runs.total(),
-        "jobs_running": runs[True],
-        "jobs_suspended": runs[False],
+        "jobs_pending": state.job_count - len(runs),
+        "jobs_running": running,
+        "jobs_suspended": len(runs) - running,
         "queue_length": state.cluster.queue.live_rows,
     }

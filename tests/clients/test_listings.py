@@ -151,3 +151,11 @@ def test_a_closed_pipe_ends_a_command_quietly(busy):
     process = busy.spawn("squeue -i 1", stdin=subprocess.DEVNULL)
     process.stdout.close()
     assert (process.wait(), process.stderr.read()) == (141, "")
+
+
+def test_sinfo_merges_nodes_unless_it_shows_the_memory_in_which_they_differ(new_cluster):
+    cluster = new_cluster().start(nodes="emulated")
+    for node, memory in (("n1", 100), ("n2", 200)):
+        cluster.wait_for_state(cluster.submit(f"-w {node} --mem={memory}"), "RUNNING")
+    assert cluster.lines("sinfo -h -t mix -o '%N %C'") == ["n[1-2] 2/6/0/8"]
+    assert cluster.run("sinfo -h -t mix -O nodelist,allocmem").split() == ["n1", "100", "n2", "200"]
