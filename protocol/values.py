@@ -17,6 +17,7 @@ MAX_DURATION_S = 2**31 - 1
 _DAY_S = 86400
 _UNLIMITED_WORDS = ("unlimited", "infinite", "-1")
 _UNIT_SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": _DAY_S, "weeks": 7 * _DAY_S}
+_NAMED_DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
 _NAMED_HOURS = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
 _SIZE_UNITS = "KMGTP"
 
@@ -163,8 +164,8 @@ def _parse_clock(word: str) -> tuple[int, int, int]:
 
 
 def _parse_date(word: str, today: time.struct_time) -> tuple[int, int, int]:
-    if word in ("today", "tomorrow"):
-        return today.tm_year, today.tm_mon, today.tm_mday + (word == "tomorrow")
+    if word in _NAMED_DAYS:
+        return today.tm_year, today.tm_mon, today.tm_mday + _NAMED_DAYS[word]
     if "-" in word:
         year, month, day = map(parse_count, word.split("-"))
     else:

@@ -63,6 +63,8 @@ def job_label(job: Job, throttle: int = 0) -> str:
         return str(job.id)
     if job.task != NO_TASK:
         return f"{job.array_id}_{job.task}"
+    if job.outcome and job.task_count == 1:  # It was cancelled by itself, before it could start.
+        return f"{job.array_id}_{job.waiting_tasks[0][0]}"
     cap = f"%{throttle}" if throttle else ""
     return f"{job.array_id}_[{spans.format_spans(job.waiting_tasks)}{cap}]"
 

@@ -84,6 +84,8 @@ def _whole_job(view: View, job: Job) -> Lines:
         most = plural(view.state.arrays[job.array_id].throttle, "task")
         yield "Throttled", f"its array may run {most} at once, and does (JobArrayTaskLimit)."
         yield "", f"`scontrol update JobId={job.array_id} ArrayTaskThrottle=N` changes that."
+        if job.is_array_record and view.state.pending_tasks.get(job.array_id):
+            yield "", "Tasks that have been changed or requeued by themselves go before these."
     if job.barred:
         dropped = listed(f"QOS {qos} in {partition}" for partition, qos in job.barred)
         yield "Not tried", f"{dropped}: too many jobs were already submitted there."
@@ -98,7 +100,7 @@ def _candidates(view: View, job: Job) -> Iterator[dict[str, Any]]:
     for standing, rank, factors in each:
         route = standing.route
         lines = list(_verdict(view, job, standing, diagnoses.get(route) if competes else None))
-        if is_eligible(job):
+        if competes:
             lines.insert(
                 bool(lines), ("Queue", _place_in_queue(view, job, standing, rank, factors))
             )

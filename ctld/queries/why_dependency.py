@@ -47,14 +47,24 @@ def explain_dependency(view: View, job: Job) -> Iterator[tuple[str, str]]:
     culprit, ends = _search(view, job)
     if culprit:
         yield from _blame(job, culprit)
+    elif held := next((link for link in ends if link.job.hold and not link.job.run), None):
+        yield from _held(held)
     elif deep := [link for link in ends if link.awaited_by and link.awaited_by.awaited_by]:
         root = deep[0].job
-        state = "is held" if root.hold and not root.run else present(root, view.now)
+        state = present(root, view.now)
         yield (
             "Root cause",
             f"the chain {_arrows(deep[0])} begins with {_named(root)}, which {state}.",
         )
         yield "To do", f"see `scontrol why {short_ref(root)}`."
+
+
+def _held(link: Link) -> Iterator[tuple[str, str]]:
+    root = link.job
+    who = "an administrator" if root.hold == "admin" else "its owner"
+    yield "Root cause", f"the chain {_arrows(link)} begins with {_named(root)}, which is held."
+    ref = root.array_id if root.is_array_record else short_ref(root)
+    yield "To do", f"{who} can release it: `scontrol release {ref}`."
 
 
 def _term(view: View, job: Job, condition: Condition) -> str:

@@ -48,3 +48,9 @@ def test_the_spellings_of_update_hold_and_release(shared_cluster):
 def test_the_job_is_named_before_the_cause(shared_cluster):
     errors = shared_cluster.refused("scontrol hold '1_[x]'")
     assert errors.startswith("Invalid job id specified for job 1_[x]: ")
+
+
+def test_one_waiting_task_that_is_cancelled_keeps_its_plain_name(shared_cluster):
+    array = shared_cluster.submit("-H -a 1-6%2")
+    shared_cluster.run(f"scancel {array}_6")
+    assert shared_cluster.lines(f"sacct -nXP -o jobid -j {array}_6") == [f"{array}_6"]

@@ -50,11 +50,12 @@ def ids(cluster, options):
 
 
 def test_the_default_table_is_slurms(past):
+    account = "root" if ME == "root" else ""  # Only root has one from the start.
     assert past.run("sacct -j 2").splitlines() == [
         "JobID           JobName  Partition    Account  AllocCPUS      State ExitCode ",
         "------------ ---------- ---------- ---------- ---------- ---------- -------- ",
-        "2                   bad      other       root          1     FAILED      3:0 ",
-        "2.batch           batch                  root          1     FAILED      3:0 ",
+        f"2                   bad      other {account:>10}          1     FAILED      3:0 ",
+        f"2.batch           batch            {account:>10}          1     FAILED      3:0 ",
     ]
     assert len(past.lines("sacct -j 9999")) == 2
 
@@ -86,8 +87,8 @@ def test_an_array_has_a_row_for_each_part(past):
         "6_[1,4-6%2]|PENDING|Unknown",
         f"6_[2-3%2]|CANCELLED by {past.run('id -u').strip()}|None",
     ]
-    assert ids(past, "-j 6_3") == "6_[3%2]"
-    assert sorted(ids(past, "-j 6_[1,2],6_5").split()) == ["6_[1,5%2]", "6_[2%2]"]
+    assert ids(past, "-j 6_3") == "6_3"
+    assert sorted(ids(past, "-j 6_[1,2],6_5").split()) == ["6_2", "6_[1,5%2]"]
 
 
 def test_only_duplicates_shows_earlier_attempts(past):

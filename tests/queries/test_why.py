@@ -86,6 +86,7 @@ def test_a_chain_leads_to_the_failure_at_its_root(cluster):
     for _ in range(3):
         chain.append(cluster.submit(f"-d afterok:{chain[-1]}"))
     assert f"begins with job {chain[0]} (fetch), which is held" in why(cluster, chain[-1])
+    assert f"`scontrol release {chain[0]}`" in why(cluster, chain[1])
     cluster.run(f"scancel {chain[0]}")
     said = why(cluster, chain[-1])
     assert f"job {chain[0]} (fetch) was cancelled" in said
@@ -145,6 +146,17 @@ def test_other_obstacles(cluster, arguments, words):
     if "%" in arguments:
         cluster.wait_for_state(f"{job}_1", "RUNNING")
     assert words in why(cluster, job)
+
+
+def test_a_throttled_array_says_which_of_its_tasks_go_first(cluster):
+    array = cluster.submit("-a 1-6%1")
+    cluster.wait_for_state(f"{array}_1", "RUNNING")
+    cluster.run(f"scontrol update JobId={array}_5 Comment=x")
+    said = why(cluster, f"{array}_2")
+    assert "by themselves go before these" in said
+    assert "in line" not in said
+    cluster.run(f"scancel {array}_1")
+    cluster.wait_for_state(f"{array}_5", "RUNNING")
 
 
 def advice(cluster, job):
