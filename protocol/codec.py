@@ -26,6 +26,8 @@ __all__ = [
     "decode",
     "decode_checked",
     "encode",
+    "is_row",
+    "is_shared",
     "record",
     "shared",
     "unpack",
@@ -105,8 +107,12 @@ def _flatten(value: object) -> Any:
     return _flatteners[type(value)](value)
 
 
-def _is_row(hint: Any) -> bool:
+def is_row(hint: Any) -> bool:
     return isinstance(hint, type) and issubclass(hint, tuple) and hasattr(hint, "_fields")
+
+
+def is_shared(hint: Any) -> bool:
+    return hint in _shared
 
 
 def _is_enum(hint: Any) -> bool:
@@ -119,7 +125,7 @@ def _is_union(hint: Any) -> bool:
 
 def _field_hints(cls: Any) -> dict[str, Any]:
     hints = typing.get_type_hints(cls)
-    names = cls._fields if _is_row(cls) else [field.name for field in attrs.fields(cls)]
+    names = cls._fields if is_row(cls) else [field.name for field in attrs.fields(cls)]
     return {name: hints[name] for name in names}
 
 
@@ -137,7 +143,7 @@ def builder(hint: Any) -> Builder:
     """What turns trusted plain values into a `hint`."""
     args = typing.get_args(hint)
     origin = typing.get_origin(hint)
-    if _is_row(hint):
+    if is_row(hint):
         build = _fields_builder(hint, first=0)
         return functools.lru_cache(_SHARED_VALUES_KEPT)(build) if hint in _shared else build
     if _is_enum(hint):
@@ -191,7 +197,7 @@ def _fields_builder(cls: Any, first: int) -> Builder:
         if len(raw) != {first + len(hints)}:  # Written before the type gained its last fields.
             return cls(*map(call, builders, raw[{first}:]))
         [{", ".join(["_"] * first + names)}] = raw
-        return {f"new_row(cls, [{values}])" if _is_row(cls) else f"cls({values})"}"""
+        return {f"new_row(cls, [{values}])" if is_row(cls) else f"cls({values})"}"""
     scope = {f"b{at}": build for at, build in enumerate(builders)}
     scope |= {"cls": cls, "call": operator.call, "new_row": tuple.__new__}
     exec(source, {**scope, "builders": builders}, scope)
@@ -211,7 +217,7 @@ def _checker(hint: Any) -> Builder:
     origin = typing.get_origin(hint)
     if hint is Any:
         return _same
-    if _is_row(hint) or attrs.has(hint):
+    if is_row(hint) or attrs.has(hint):
         return _fields_checker(hint)
     if _is_enum(hint):
         return functools.partial(_check_choice, {member.value: member for member in hint})
@@ -278,7 +284,7 @@ def _check_any_of(choices: list[Builder], raw: Any) -> Any:
 
 def _fields_checker(cls: Any) -> Builder:
     checkers = {name: _checker(hint) for name, hint in _field_hints(cls).items()}
-    tag = () if _is_row(cls) else (cls.__name__,)
+    tag = () if is_row(cls) else (cls.__name__,)
     keep: Builder = functools.lru_cache(_SHARED_VALUES_KEPT)(_same) if cls in _shared else _same
 
     def check_fields(raw: Any) -> Any:

@@ -71,6 +71,8 @@ class Supervisor:
                     pause_s = _FIRST_PAUSE_S
                 await trio.sleep(pause_s)
                 pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+            else:
+                log.info("an actor was killed, and starts again", actor=name)
 
     async def _live(self, name: str) -> Exception | None:
         try:

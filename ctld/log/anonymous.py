@@ -19,7 +19,6 @@ from ctld.model.hosts import HostRole
 from ctld.model.limits import LIMITS
 from ctld.model.state import State
 from ctld.model.usage import CHARGED
-from protocol import codec
 
 PLACEHOLDER = b"#!/bin/sh\n"
 
@@ -70,13 +69,12 @@ class Disguise:
         return snapshot.load_state(map(self._part, snapshot.state_parts(state)))
 
     def _part(self, part: bytes) -> bytes:
-        section, items = codec.unpack(part)
+        section, items = snapshot.decode_part(part)
         if section == "rows":  # Only numbers.
             return part
         if section.endswith("replies"):
-            return codec.encode((section, ()))
-        built = tuple(map(codec.builder(snapshot.SECTIONS[section]), items))
-        return codec.encode((section, self._value(built, "", "")))
+            return snapshot.encode_part(section, ())
+        return snapshot.encode_part(section, self._value(tuple(items), "", ""))
 
     def _value(self, value: Any, owner: str, field: str) -> Any:
         if isinstance(value, enum.Enum) or not _OWN_WORDS.isdisjoint((field, f"{owner}.{field}")):

@@ -8,6 +8,7 @@ import numpy as np
 
 from ctld.model.accounts import Accounts
 from ctld.model.cluster import Cluster
+from ctld.model.columns import from_columns, to_columns
 from ctld.model.config import Config
 from ctld.model.jobs import Array, Job, Route, Run
 from ctld.model.nodes import NodeStatus
@@ -41,7 +42,7 @@ class StateHead:
     facts: dict[str, Any]
 
 
-SECTIONS: dict[str, Any] = {
+_SECTIONS: dict[str, Any] = {
     "cluster": ClusterHead,
     "routes": Route,
     "demands": Demand,
@@ -75,7 +76,7 @@ def cluster_parts(cluster: Cluster) -> Iterator[bytes]:
         "runs": list(cluster.runs.items()),
         "usage": list(cluster.usage.items()),
     }
-    return _parts(codec.encode(("cluster", [head])), sections, queue.rows.view(np.uint8).copy())
+    return _parts(encode_part("cluster", [head]), sections, queue.rows.view(np.uint8).copy())
 
 
 def state_parts(state: State) -> Iterator[bytes]:
@@ -87,7 +88,7 @@ def state_parts(state: State) -> Iterator[bytes]:
         "replies": list(state.replies.items()),
         "older_replies": list(state.older_replies.items()),
     }
-    groups = cluster_parts(state.cluster), _parts(codec.encode(("state", [head])), sections, None)
+    groups = cluster_parts(state.cluster), _parts(encode_part("state", [head]), sections, None)
     return (part for group in groups for part in group)
 
 
@@ -95,11 +96,24 @@ def _parts(head: bytes, sections: dict[str, Sequence[Any]], rows: Rows | None) -
     yield head
     for name, items in sections.items():
         for start in range(0, len(items), _ITEMS_IN_A_PART):
-            yield codec.encode((name, items[start : start + _ITEMS_IN_A_PART]))
+            yield encode_part(name, items[start : start + _ITEMS_IN_A_PART])
     if rows is not None:
         size = _ROWS_IN_A_PART * ROW.itemsize
         for start in range(0, len(rows), size):
-            yield codec.encode(("rows", [rows[start : start + size].tobytes()]))
+            yield encode_part("rows", [rows[start : start + size].tobytes()])
+
+
+def encode_part(section: str, items: Sequence[Any]) -> bytes:
+    kind = _SECTIONS[section]
+    return codec.encode((section, to_columns(kind, items) if codec.is_row(kind) else items))
+
+
+def decode_part(part: bytes) -> tuple[str, list[Any]]:
+    section, stored = codec.unpack(part)
+    kind = _SECTIONS[section]
+    if codec.is_row(kind):
+        return section, from_columns(kind, stored)
+    return section, list(map(codec.builder(kind), stored))
 
 
 def digest(parts: Iterable[bytes]) -> str:
@@ -128,10 +142,10 @@ def load_state(parts: Iterable[bytes]) -> State:
 
 
 def _read(parts: Iterable[bytes]) -> dict[str, list[Any]]:
-    sections: dict[str, list[Any]] = {name: [] for name in SECTIONS}
+    sections: dict[str, list[Any]] = {name: [] for name in _SECTIONS}
     for part in parts:
-        name, items = codec.unpack(part)
-        sections[name].extend(map(codec.builder(SECTIONS[name]), items))
+        name, items = decode_part(part)
+        sections[name].extend(items)
     return sections
 
 

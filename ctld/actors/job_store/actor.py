@@ -87,7 +87,7 @@ class JobStore:
         return max(trio.current_time() + sleep_s, self._retry_at)
 
     def _take(self, letter: Letter, batch: Batch) -> None:
-        message, seq = letter.message, self._state.seq
+        message, seq, request_id = letter.message, self._state.seq, b""
         try:
             if isinstance(message, m.Perform):
                 command, request_id = codec.decode(message.command), message.request_id
@@ -113,9 +113,11 @@ class JobStore:
                 raise
             # Answered at once, or the client would ask again and crash the job store again.
             self._reply(HeldReply(letter, None, internal_error(error)))
+            log.exception(
+                "a command failed", op=message.op, uid=message.caller.uid, request=request_id.hex()
+            )
             if self._state.seq != seq:
                 raise
-            log.exception("a command failed", op=message.op, uid=message.caller.uid)
             return
         batch.add(result)
         batch.replies.append(HeldReply(letter, result.reply, None, request_id))

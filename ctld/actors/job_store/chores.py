@@ -29,7 +29,7 @@ class Chores:
 
     def consider_snapshot(self, state: State) -> None:
         """The state must be durable. A larger one is saved less often, to bound the cost."""
-        due_after = max(self._world.snapshot_events, len(state.jobs) // 2)
+        due_after = max(self._world.snapshot_events, len(state.jobs) // 3)
         if self._snapshot is None and state.seq - self._snapshot_seq >= due_after:
             self._snapshot_seq = state.seq
             self._snapshot = self._write(state.seq, state.time, state_parts(state))

@@ -51,7 +51,7 @@ class Desk:
         except Refusal as refusal:
             response = Response(refused(refusal))
         except Exception as error:  # A query changes nothing, so the state is still sound.
-            log.exception("a query failed")
+            log.exception("a query failed", op=getattr(message, "op", "next page"))
             response = Response(refused(internal_error(error)))
         self._world.post.reply(ticket, codec.encode(response))
 
