@@ -150,6 +150,7 @@ class Faults:
     async def _step_clock(self) -> None:
         """A clock that is set back by much is put right later, or jobs would wait that long."""
         await self._strike("step the clock")
+        self._processes.is_clock_sound = False
         step_s = self._rng.choice(_CLOCK_STEPS_S)
         self._stage.clock_error_s += step_s
         if step_s < -20:

@@ -36,9 +36,8 @@ _SETTINGS: tuple[tuple[float, tuple[str, ...]], ...] = (
     (0.6, ("ReturnToService=1", "ReturnToService=2")),
     (0.1, ("SchedulerType=sched/builtin",)),
     (0.3, ("SchedulerParameters=bf_reserve_depth=1", "SchedulerParameters=bf_reserve_depth=2")),
-    (0.08, ("SelectType=select/linear", "SelectTypeParameters=CR_CPU")),
+    (0.05, ("SelectType=select/linear",)),
     (0.15, ("DefMemPerCPU=500", "DefMemPerNode=1000")),
-    (0.05, ("MaxMemPerCPU=1000",)),
     (0.45, ("PreemptType=preempt/qos", "PreemptType=preempt/partition_prio")),
     (1, ("PreemptMode=REQUEUE", "PreemptMode=CANCEL")),
     (0.1, ("PreemptExemptTime=0:02",)),
@@ -81,6 +80,8 @@ class Site:
         self.has_accounts = rng.chance(0.7)
         self._node_lines = [self._node_line(name) for name in self.nodes]
         self._partition_lines = [self._partition_line(name) for name in self.partitions]
+        # Never revised, since that could leave a job with no node that would serve it.
+        self._memory_rule = self._some(0.1, "MaxMemPerCPU=1000", "SelectTypeParameters=CR_CPU")
         self._settings = [self._setting(place) for place in range(len(_SETTINGS))]
         # A node that only some versions of the file have. No job asks for it by name.
         self.spare = "n9"
@@ -89,7 +90,8 @@ class Site:
     @property
     def text(self) -> str:
         spare = [f"NodeName={self.spare} CPUs=2 RealMemory=2000"] * self._has_spare
-        return "\n".join((*self._settings, *self._node_lines, *spare, *self._partition_lines))
+        settings = (self._memory_rule, *self._settings)
+        return "\n".join((*settings, *self._node_lines, *spare, *self._partition_lines))
 
     def config(self) -> Config:
         return parse(self.text).config

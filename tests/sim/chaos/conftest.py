@@ -1,6 +1,7 @@
 """The parts of a chaos run, for a test that writes the story itself."""
 
 import pytest
+import structlog.testing
 import trio
 
 from ctld.config.load import parse
@@ -56,7 +57,9 @@ class Rig:
 
 
 @pytest.fixture
-async def rig(autojump_clock, nursery):
+async def rig(nursery):
+    """A test must ask for `autojump_clock` itself, or pytest-trio would not use it."""
     made = Rig(nursery)
-    yield made
+    with structlog.testing.capture_logs():
+        yield made
     assert made.stage.violations == []

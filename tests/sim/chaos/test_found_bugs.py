@@ -18,7 +18,7 @@ ONE_NODE = "NodeName=n1 CPUs=2\nPartitionName=main Nodes=ALL Default=YES\n"
 TWO_NODES = "NodeName=n[1-2] CPUs=1\nPartitionName=main Nodes=ALL Default=YES\n"
 
 
-async def test_a_retry_on_a_full_disk_gets_the_job_that_it_has_made_already(rig):
+async def test_a_retry_on_a_full_disk_gets_the_job_that_it_has_made_already(rig, autojump_clock):
     async def submit(request_id):
         frame = pack_frame({"op": "submit", "id": request_id, "jobs": [{"hold": True}]})
         answer, _ = await rig.clients._try(ROOT, frame, is_stream=False)
@@ -34,7 +34,9 @@ async def test_a_retry_on_a_full_disk_gets_the_job_that_it_has_made_already(rig)
     assert answers == {(b"old", (1,)), (b"new", "disk_full")}
 
 
-async def test_schedulers_rest_while_a_job_with_another_candidate_awaits_its_victim(rig):
+async def test_schedulers_rest_while_a_job_with_another_candidate_awaits_its_victim(
+    rig, autojump_clock
+):
     await rig.start(
         f"{TWO_NODES}PartitionName=owned Nodes=n1 PriorityTier=2\n"
         "PreemptType=preempt/partition_prio\nPreemptMode=CANCEL"
@@ -47,7 +49,7 @@ async def test_schedulers_rest_while_a_job_with_another_candidate_awaits_its_vic
     await rig.until(lambda: rig.ledger.jobs[victim].run.stop)
     await rig.call("update_node", nodes="n2", state="RESUME")
     await trio.sleep(1)  # Virtual time passes only while every task waits.
-    assert rig.controllers.leader._world.counters["backfill_cycles"] < 5
+    assert rig.controllers.leader._world.counters["main_cycles"] < 20
 
 
 @pytest.mark.parametrize(
@@ -68,7 +70,7 @@ def test_a_proposed_start_must_still_fit_its_reservation(change, starts):
     assert bool(desk.state.jobs[job_id].run) == starts
 
 
-async def test_an_agent_with_no_spool_takes_up_a_running_step(rig, nursery):
+async def test_an_agent_with_no_spool_takes_up_a_running_step(rig, autojump_clock, nursery):
     await rig.start(ONE_NODE)
     job_id = await rig.allocate()
     await rig.until(lambda: rig.ledger.jobs[job_id].run)
@@ -81,3 +83,17 @@ async def test_an_agent_with_no_spool_takes_up_a_running_step(rig, nursery):
     await rig.until(lambda: rig.auditor.events["StepEnded"])
     await trio.sleep(1)
     assert rig.ledger.jobs[job_id].run
+
+
+async def test_an_allocation_is_freed_when_its_client_dies_after_repeating_its_request(
+    rig, autojump_clock
+):
+    await rig.start(ONE_NODE)
+    job_id = await rig.allocate(command=(b"shell",))
+    near, far, life = rig.controllers.dial(rig.clients.machine, numbered=False)
+    life.admit_client(far, ROOT)
+    for _ in range(2):
+        await near.send_all(pack_frame({"op": "hold_allocation", "job_id": job_id}))
+        await trio.sleep(1)
+    near.close()
+    await rig.until(lambda: not rig.ledger.jobs)

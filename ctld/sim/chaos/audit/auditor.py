@@ -8,6 +8,7 @@ from typing import Any
 from ctld.log.reader import Reader
 from ctld.model import job_events as ev
 from ctld.model.events import Entry, Event, decode_entries
+from ctld.model.jobs import JobState
 from ctld.sim.chaos.audit import limits, order, queueing, resources
 from ctld.sim.chaos.audit.dependencies import Outcomes
 from ctld.sim.chaos.audit.ledger import Job, Ledger
@@ -26,7 +27,7 @@ _HARMLESS_TO_A_PASS = (
 class Auditor:
     def __init__(self, reader: Reader, steady_clock: Callable[[], float]) -> None:
         self.ledger = Ledger()
-        self.processes = Processes()
+        self.processes = Processes(steady_clock)
         self.seq = 0
         self.events: Counter[str] = Counter()
         self._reader, self._clock = reader, steady_clock
@@ -79,10 +80,12 @@ class Auditor:
             job = self.ledger.jobs.get(getattr(event, "array_id", getattr(event, "job_id", 0)))
             yield from self._check_identity(event, job)
             if job:
-                yield from self._check(event, job, entry.time)
+                yield from self._check(event, job, entry)
             self.ledger.record(event, entry.time)
             if job and isinstance(event, ev.Started | ev.Ended | ev.TasksCancelled):
                 self._outcomes.note(self.ledger, job, event)
+            if isinstance(event, ev.Submitted):
+                yield from limits.check_submission(self.ledger, self.ledger.jobs[event.job_id])
             if isinstance(event, ev.Started):
                 self.processes.ordered(self.ledger.jobs[event.job_id])
         yield from queueing.check_queue(self.ledger)
@@ -99,7 +102,8 @@ class Auditor:
         elif hasattr(event, "job_id") and (job is None) != isinstance(event, ev.Revived):
             yield Violation("only a living job changes", str(event))
 
-    def _check(self, event: Event, job: Job, at: float) -> Findings:
+    def _check(self, event: Event, job: Job, entry: Entry) -> Findings:
+        at = entry.time
         match event:
             case ev.Queued():
                 yield from queueing.check_joining(self.ledger, job, event, self.seq)
@@ -107,8 +111,12 @@ class Auditor:
                 yield from self._check_start(job, event, at)
             case ev.TaskSplit() if event.task not in job.tasks:
                 yield Violation("no attempt runs twice", f"task {event.task} of {job.id} is gone")
+            case ev.Deferred(begin_at=0) if at < job.begin_at and not entry.request_id:
+                yield Violation("only an eligible job starts", f"job {job.id} is let go early")
+            case ev.Stopping() if job.run and event.stop.outcome is JobState.PREEMPTED:
+                yield from order.check_preemption(self.ledger, job, job.run)
             case ev.Ended() if job.run:
-                yield from self.processes.ended(job, job.run, event)
+                yield from self.processes.ended(job, job.run, event, at)
 
     def _check_start(self, job: Job, start: ev.Started, at: float) -> Findings:
         ledger, route, terms = self.ledger, start.route, job.spec.terms
@@ -123,7 +131,7 @@ class Auditor:
             yield Violation("limits hold", f"job {job.id} started against its array's throttle")
         yield from resources.check_nodes(ledger, job, start)
         yield from resources.check_reservations(ledger, job, start, at)
-        yield from self._outcomes.check_start(job)
+        yield from self._outcomes.check_start(ledger, job)
         if not self._is_race:
             yield from order.check_start([*self._views, ledger], start, at)
 

@@ -29,8 +29,16 @@ class Outcomes:
             kinds = ("afterany", "afternotok") if failed else ("afterany", "afterok", "aftercorr")
             self._held.update((kind, job.family) for kind in kinds)
 
-    def check_start(self, job: Job) -> Findings:
+    def check_start(self, ledger: Ledger, job: Job) -> Findings:
         typed = job.spec.options.comment
+        if typed == "singleton" and not job.attempt:
+            for other in ledger.jobs.values():
+                is_namesake = (other.spec.name, other.spec.origin.uid) == (
+                    job.spec.name,
+                    job.spec.origin.uid,
+                )
+                if is_namesake and other.family < job.family and not other.attempt:
+                    yield Violation("dependencies hold", f"job {job.id} is no singleton")
         if typed in ("", "singleton") or job.attempt:
             return
         met = [self._is_met(job, *term.split(":")) for term in typed.replace("?", ",").split(",")]

@@ -24,6 +24,7 @@ class Run(NamedTuple):
     is_suspended: bool = False
     was_suspended: bool = False
     stop: Stop | None = None
+    earlier_limits_s: tuple[int, ...] = ()
 
 
 class Job(NamedTuple):
@@ -154,7 +155,10 @@ class Ledger:
                     array = self.jobs[event.queued_as]
                     self._change(array, may_start=array.may_start - 1)
             case ev.LimitChanged() if job.run:
-                self._change(job, run=job.run._replace(limit_s=event.limit_s))
+                earlier = (*job.run.earlier_limits_s, job.run.limit_s)
+                self._change(
+                    job, run=job.run._replace(limit_s=event.limit_s, earlier_limits_s=earlier)
+                )
             case ev.Suspended() | ev.Resumed() if job.run:
                 paused = isinstance(event, ev.Suspended)
                 self._change(job, run=job.run._replace(is_suspended=paused, was_suspended=True))

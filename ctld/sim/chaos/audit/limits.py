@@ -1,5 +1,6 @@
 """The limits of QOS, accounts, users, partitions and licences."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -7,8 +8,9 @@ from typing import NamedTuple
 from ctld.model.accounts import Limits
 from ctld.model.jobs import Route, Shape, Share
 from ctld.sim.chaos.audit import resources
-from ctld.sim.chaos.audit.ledger import Ledger
+from ctld.sim.chaos.audit.ledger import Job, Ledger
 from ctld.sim.chaos.audit.resources import Counts
+from ctld.sim.chaos.audit.violation import Findings, Violation
 
 PER_USER = ("MaxJobsPerUser", "MaxTRESPerUser")
 _SHARED = ("GrpJobs", "GrpTRES", "MaxJobsPerAccount", *PER_USER)
@@ -101,3 +103,22 @@ def obstacle(ledger: Ledger, route: Route, shape: Shape, wanted: Counts, limit_s
         ):
             return f"{cap.name} ({cap.counted}={cap.value})"
     return ""
+
+
+def check_submission(ledger: Ledger, job: Job) -> Findings:
+    """The ledger has the job already."""
+    for route in _routes(job):
+        for cap in caps(ledger, route):
+            if cap.name == "MaxSubmitJobsPerUser":
+                counted = (
+                    each for each in ledger.jobs.values() if any(map(cap.covers, _routes(each)))
+                )
+                if sum(len(each.tasks) or 1 for each in counted) > cap.value:
+                    yield Violation("limits hold", f"job {job.id} was taken against {cap.name}")
+
+
+def _routes(job: Job) -> list[Route]:
+    terms = job.spec.terms
+    pairs = itertools.product(terms.partitions, terms.qos)
+    waiting = [Route(terms.user, terms.account, *pair) for pair in pairs if pair not in job.barred]
+    return [job.run.route] if job.run else waiting

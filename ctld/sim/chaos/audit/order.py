@@ -187,3 +187,14 @@ def check_standstill(ledger: Ledger) -> Findings:
         if _fits(ledger, kept, jobs):
             detail = f"job {candidate.job.id} could start on {sorted(kept.nodes)}"
             yield Violation("no job waits for nothing", detail)
+
+
+def check_preemption(ledger: Ledger, victim: Job, run: Run) -> Findings:
+    def may_preempt(lane: Lane) -> bool:
+        if ledger.config.preempt_type == "qos":
+            return run.route.qos in ledger.qos[lane.route.qos].preempts
+        tier, victims = (ledger.partitions[r.partition].tier for r in (lane.route, run.route))
+        return bool(ledger.config.preempt_type) and tier > victims
+
+    if not any(may_preempt(lane) for job in ledger.jobs.values() for lane in job.lanes):
+        yield Violation("only a job with the right preempts", f"job {victim.id} was preempted")

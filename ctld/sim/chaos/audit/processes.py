@@ -1,6 +1,6 @@
 """What really ran on the hosts, set against what the log says of it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ctld.agent.launcher.orders import Exited, RunId, Spawn
 from ctld.agent.runs import BATCH
@@ -9,9 +9,15 @@ from ctld.model.jobs import JobState, Outcome
 from ctld.sim.chaos.audit.ledger import Job, Run
 from ctld.sim.chaos.audit.violation import Findings, Violation
 
+_LONGEST_KILLING_S = 2.5
+
 
 class Processes:
-    def __init__(self) -> None:
+    def __init__(self, steady_clock: Callable[[], float]) -> None:
+        self.is_clock_sound = True  # The controller's.
+        self._clock = steady_clock
+        self._spawned_at: dict[RunId, float] = {}  # These two are of the script.
+        self._ran_s: dict[RunId, float] = {}
         self._ordered: dict[RunId, Job] = {}  # Every attempt that the log has started.
         self._over: set[RunId] = set()  # Those that it has ended.
         self._tasks: dict[RunId, dict[str, Exited | None]] = {}  # The users' own.
@@ -33,6 +39,8 @@ class Processes:
         if spawn.task in tasks:
             yield Violation("no attempt runs twice", what)
         tasks[spawn.task] = None
+        if spawn.task == BATCH:
+            self._spawned_at[spawn.run] = self._clock()
         if job is None or job.run is None:
             yield Violation("only what the log has started runs", what)
             return
@@ -47,8 +55,10 @@ class Processes:
     def exited(self, exited: Exited) -> None:
         if exited.task in (tasks := self._tasks.get(exited.run, {})):
             tasks[exited.task] = exited
+        if exited.task == BATCH:
+            self._ran_s[exited.run] = self._clock() - self._spawned_at[exited.run]
 
-    def ended(self, job: Job, run: Run, event: Ended) -> Findings:
+    def ended(self, job: Job, run: Run, event: Ended, at: float) -> Findings:
         key, outcome = (job.id, job.attempt), event.outcome
         self._over.add(key)
         tasks, what = self._tasks.get(key, {}), f"job {job.id} is logged as {outcome.state}"
@@ -58,11 +68,18 @@ class Processes:
                 yield Violation("jobs outlive the controller and the agent", what)
             if None in tasks.values():
                 yield Violation("resources are freed only when a job is gone", f"{what}, and runs")
+            longest_s = max((run.limit_s, *run.earlier_limits_s)) + _LONGEST_KILLING_S
+            if self._ran_s.get(key, 0) > longest_s and not (run.was_suspended or run.stop):
+                yield Violation("time limits hold", f"{what} after {self._ran_s[key]} s")
         if run.stop:
             return
         if is_lost and not outcome.cause:
             yield Violation("only the leader stops a job", f"{what}, though no node failed")
-        if not (is_lost or outcome.state is JobState.TIMEOUT or _agree(outcome, script)):
+        if outcome.state is JobState.TIMEOUT:
+            shortest_s = min((run.limit_s, *run.earlier_limits_s))
+            if at - run.started_at < shortest_s - 0.1 and self.is_clock_sound:
+                yield Violation("time limits hold", f"{what} too soon")
+        elif not (is_lost or _agree(outcome, script)):
             yield Violation("a job keeps its exit status", f"{what} {outcome[1:3]} after {script}")
         has_run = BATCH in tasks and not (script and script.failure)
         if event.requeue and not (is_lost and (job.spec.options.requeue or not has_run)):
