@@ -100,6 +100,8 @@ class JobStore:
             if self._full and trio.current_time() < self._full_until:
                 self._turn_away(letter, request_id, self._full)
                 return
+            if request_id and first_answer(self._state, message.caller.uid, request_id):
+                log.info("a request was repeated", request=request_id.hex(), uid=message.caller.uid)
             context = Context(
                 message.caller, self._world.now(), self._history, self._desk.standings.catalog
             )

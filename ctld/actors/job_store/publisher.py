@@ -2,19 +2,24 @@
 
 from collections.abc import Iterable
 
+import structlog
+
 from ctld.actors.job_store.batch import Batch
 from ctld.actors.messages import Attempts, ClusterCopy, Committed, NodesCommitted, NodesStanding
 from ctld.actors.post import NODE_MANAGER
 from ctld.actors.world import World
+from ctld.commands.endings import LAUNCH_FAILURE
 from ctld.commands.starts import BACKFILL
 from ctld.log.interface import Commit
 from ctld.model import job_events as ev
 from ctld.model.events import SYSTEM_UID, Entry, encode_entries
 from ctld.model.history import History
-from ctld.model.jobs import Job
+from ctld.model.jobs import Job, JobState
 from ctld.model.snapshot import cluster_parts
 from ctld.model.state import State
 from protocol import codec
+
+log = structlog.get_logger()
 
 # Most events are these, and they concern no node.
 _OF_WAITING_JOBS = frozenset((ev.Submitted, ev.Queued, ev.Recounted, ev.Dequeued, ev.TaskSplit))
@@ -54,6 +59,12 @@ class Publisher:
                     world.observe("wait", entry.time - job.eligible_at)
         for job in finished:
             world.count(_COUNTERS.get(job.state, "jobs_failed"))
+            if job.outcome and (
+                job.state is JobState.NODE_FAIL or job.outcome.reason == LAUNCH_FAILURE
+            ):
+                log.warning(
+                    "an attempt failed", job=job.id, attempt=job.attempt, cause=job.outcome.cause
+                )
 
 
 def _for_nodes(
