@@ -9,6 +9,8 @@ import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import attrs
+
 from ctld.model.accounts import Accounts, Association, Limits, Qos
 from ctld.model.config import Partition
 from ctld.model.jobs import Amounts, Route
@@ -97,12 +99,17 @@ class Scope(NamedTuple):
     partition: str = ""
 
 
-class Gauge(NamedTuple):
+@attrs.frozen(eq=False)
+class Gauge:
     """A total over the running jobs of a scope. The empty scope is the whole cluster."""
 
     scope: Scope
     tres: str  # Or JOBS.
-    timed: bool = False  # Each job's amount is multiplied by its time limit in seconds.
+    timed: bool  # Each job's amount is multiplied by its time limit in seconds.
+
+
+# Every start looks up several, so there is only one of each, and it is known by its identity.
+_gauge = functools.cache(Gauge)
 
 
 class Cap(NamedTuple):
@@ -125,11 +132,12 @@ class Bounds(NamedTuple):
 
     def add_to(self, totals: dict[Gauge, int], tres: Amounts, limit_s: int, sign: int) -> None:
         """Add a job that runs by this route to the totals."""
+        if not self.gauges:
+            return
+        counts = counts_of(tres)
         for gauge in self.gauges:
-            if amount := counts_of(tres).get(gauge.tres):
-                totals[gauge] = totals.get(gauge, 0) + sign * amount * (
-                    limit_s if gauge.timed else 1
-                )
+            if amount := sign * counts.get(gauge.tres, 0):
+                totals[gauge] = totals.get(gauge, 0) + (amount * limit_s if gauge.timed else amount)
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -167,7 +175,7 @@ def bounds_of(
 
 
 def license_gauge(name: str) -> Gauge:
-    return Gauge(Scope(), f"license/{name}")
+    return _gauge(Scope(), f"license/{name}", False)
 
 
 def _qos_caps(qos: Qos, route: Route) -> list[Cap]:
@@ -190,6 +198,6 @@ def _caps(limits: Limits, setter: str, whole: Scope, narrower: dict[str, Scope])
     for name, tres, value in limits:
         limit = LIMITS[name]
         scope, counted = narrower.get(limit.per, whole), tres or limit.counts
-        gauge = Gauge(scope, counted, timed=limit.measure is not Measure.RUNNING)
+        gauge = _gauge(scope, counted, limit.measure is not Measure.RUNNING)
         caps.append(Cap(name, limit, counted, value, scope, setter, gauge))
     return caps

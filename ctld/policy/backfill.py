@@ -1,5 +1,6 @@
 """Plans starts for the first waiting jobs, and finds the jobs that delay none of them."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -42,7 +43,9 @@ class BackfillPass:
         self.cluster = cluster = catalog.cluster
         self.admission = Admission(cluster, now)
         self.timeline = Timeline(cluster, now)
+        self._idle_cpus = int(np.maximum(cluster.holdings.free[CPU], 0).dot(cluster.up))
         self.starts: list[tuple[int, Start]] = []  # Each with its row.
+        self._most_starts: float = MAX_STARTS
         self.plans: list[Plan] = []
         self._unkept: Mask = cluster.up.copy()
         self._kept_for: dict[int, list[Ints]] = {}  # The nodes on which each job is first.
@@ -57,21 +60,17 @@ class BackfillPass:
     def run(self, order: Ints, forecasting: bool = False) -> Sliced[None]:
         """It stops once nothing more can start now, unless every plan is wanted."""
         yield from self.catalog.catch_up()
+        self._most_starts = math.inf if forecasting else MAX_STARTS
         for candidate in self._sieve.walk(order, self._may_get_plans):
             if candidate is None:
                 yield
                 continue
-            started = len(self.starts)
             yield from self._consider(candidate)
-            if not forecasting and len(self.starts) > started and self._is_done():
+            if not forecasting and self.starts and self._is_done():
                 return
 
     def _is_done(self) -> bool:
-        return len(self.starts) >= MAX_STARTS or not np.count_nonzero(self._idle_nodes())
-
-    def _idle_nodes(self) -> Mask:
-        idle: Mask = self.cluster.up & (self.timeline.free[0, CPU] > 0)
-        return idle
+        return len(self.starts) >= MAX_STARTS or self._idle_cpus <= 0
 
     def is_at_depth(self) -> bool:
         """Whether no partition with a plan has room for another."""
@@ -104,7 +103,7 @@ class BackfillPass:
         job_id = candidate.job_id
         planned = self._planned.get(job_id, [])
         while self._started.get(job_id, 0) + len(planned) < candidate.times:
-            if len(self.starts) >= MAX_STARTS or self._block(candidate):
+            if len(self.starts) >= self._most_starts or self._block(candidate):
                 return
             if planned or not self._start(candidate):
                 if not self._plan(candidate):
@@ -118,6 +117,8 @@ class BackfillPass:
 
     def _start(self, candidate: Candidate) -> bool:
         row, job_id, route, ask, need, limit_s = candidate[:6]
+        if need.least_cpus > self._idle_cpus:
+            return False
         limit_s = self.admission.limit_s(route, ask, need, limit_s)
         limits = [limit_s]
         if (shortest_s := shortest_limit_s(ask, limit_s)) < limit_s:
@@ -129,6 +130,7 @@ class BackfillPass:
         for limit_s in limits:
             if shares := self.fit(candidate, 0, limit_s):
                 self._book(Plan(self.timeline.now, _lasting(candidate, limit_s), shares))
+                self._idle_cpus -= sum([share.cpus for share in shares])
                 self._started[job_id] = self._started.get(job_id, 0) + 1
                 self.starts.append((row, Start(job_id, route, ask, shares, limit_s)))
                 return True
@@ -166,13 +168,15 @@ class BackfillPass:
         route, ask, need = candidate.route, candidate.ask, candidate.need
         limit_s = self.admission.limit_s(route, ask, need, candidate.limit_s)
         nodes = need.reach.among(self.cluster.up)
-        for slot in self.timeline.promising_slots(nodes, dict(need.least)["cpu"], limit_s, 1):
+        for slot in self.timeline.promising_slots(nodes, need.least_cpus, limit_s, 1):
             if shares := self.fit(candidate, slot, limit_s):
                 return Plan(self.timeline.times[slot], _lasting(candidate, limit_s), shares)
         return None
 
     def _plan(self, candidate: Candidate) -> bool:
         route, need, admission = candidate.route, candidate.need, self.admission
+        if need.reach in self._kept_whole and not self._depth_left[route.partition]:
+            return False
         if not admission.could_run_on(need, self.cluster.up):
             self._unplannable_demands[candidate.demand_number] = True
             self._sieve.limit_time(candidate.demand_number, 0)
@@ -241,7 +245,7 @@ class BackfillPass:
             return
         demands = np.array(catalog.demands_of_reach[reach])
         self._failures[reach] = len(demands) // _DEMANDS_PER_FAILURE
-        nodes = reach.among(self._idle_nodes())
+        nodes = reach.among(self.cluster.up & (self.timeline.free[0, CPU] > 0))
         longest_s = np.zeros(len(demands), np.int64)
         if len(nodes):
             gaps_s = self.timeline.gaps_s()

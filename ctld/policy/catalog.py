@@ -1,5 +1,6 @@
 """The needs of a queue's demands, with the columns that let a pass judge many rows at once."""
 
+from array import array
 from collections.abc import Callable
 
 import numpy as np
@@ -31,7 +32,7 @@ class Catalog:
         self.demands_of_reach: dict[Reach, list[int]] = {}
         self._columns: dict[object, Floats] = {}
         self.route_columns: dict[str, Floats] = {}  # For what does not change with time.
-        self.routes_under: dict[Cap, list[int]] = {}
+        self._routes_under: dict[Cap, array[int]] = {}
         self.open_routes: Mask = np.zeros(0, bool)
         self._reach_numbers: list[int] = []
         self.reach_column: Ints = np.zeros(0, np.int64)
@@ -75,10 +76,13 @@ class Catalog:
             route = self.queue.routes.values[number]
             are_open.append(access_block(self.cluster, route) is None)
             for cap in self.cluster.bounds(route).caps:
-                self.routes_under.setdefault(cap, []).append(number)
+                self._routes_under.setdefault(cap, array("q")).append(number)
             if len(are_open) % _NEEDS_IN_A_SLICE == 0:
                 yield
         self.open_routes = np.concatenate([self.open_routes, np.array(are_open, bool)])
+
+    def routes_under(self, cap: Cap) -> Ints:
+        return np.array(self._routes_under[cap])
 
     def _need_of_demand(self, number: int) -> Need:
         ask, partition, reservation = self.queue.demands.values[number]

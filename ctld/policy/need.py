@@ -9,6 +9,7 @@ import numpy as np
 from ctld.model.config import Partition
 from ctld.model.jobs import Amounts, Shape
 from ctld.model.layout import CPU, MEMORY, Ints, Layout, Mask, partition_cpus
+from ctld.model.limits import counts_of
 from ctld.policy import constraint
 from ctld.policy.sizing import Rate, Sizing, ceil_div, size
 from ctld.policy.tres import partition_totals, totals
@@ -67,6 +68,10 @@ class Need(NamedTuple):
     gres_per_node: Amounts = ()
     least: Amounts = ()  # The smallest TRES that it could get.
     impossible: str = ""
+
+    @property
+    def least_cpus(self) -> int:
+        return counts_of(self.least).get("cpu", 0)
 
 
 class Pool(NamedTuple):

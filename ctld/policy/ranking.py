@@ -176,9 +176,8 @@ class Order:
         if stop > len(self._keys):
             keys, self._keys = self._keys, np.zeros(2 * stop, complex)
             self._keys[:first] = keys[:first]
-        if stop > first:
-            np.negative(levels, out=self._keys.real[first:stop])
-            self._keys.imag[first:stop] = self._queue.rows["ticket"][first:stop]
+        new = self._keys[first:stop]
+        new.real, new.imag = -levels, self._queue.rows["ticket"][first:stop]
         self._ranked = stop
         if ranks.basis:
             self._rows = np.frombuffer(ranks.order, np.int32).astype(np.int64)

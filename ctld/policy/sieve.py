@@ -66,12 +66,14 @@ class Sieve:
         self._closed_reaches[self._catalog.reaches.numbers[reach]] = self._changed = True
 
     def block(self, candidate: Candidate, block: Block) -> None:
-        if block.scarce:
-            if block.scarce not in self._room:
-                routes = len(self._catalog.queue.routes.values)
-                self._room[block.scarce] = np.full(routes, np.iinfo(np.int64).max)
-            room = self._room[block.scarce]
-            bound = self._catalog.routes_under[block.cap] if block.cap else [candidate.route_number]
+        if not block.scarce:
+            return
+        if block.scarce not in self._room:
+            routes = len(self._catalog.queue.routes.values)
+            self._room[block.scarce] = np.full(routes, np.iinfo(np.int64).max)
+        room, route = self._room[block.scarce], candidate.route_number
+        if room.item(route) > block.room:
+            bound = self._catalog.routes_under(block.cap) if block.cap else [route]
             room[bound] = np.minimum(room[bound], block.room)
             self._changed = True
 

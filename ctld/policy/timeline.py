@@ -49,6 +49,8 @@ class Timeline:
         self.free[-1] = layout.capacity
         self._drops: list[int] = []  # The times at which something is planned to start.
         self._lows: dict[int, Ints] = {}
+        # Bookings that end between two slots. Only the search for a plan needs slots for them.
+        self._loose_ends: list[tuple[int, Shares, str, int]] = []
 
     def _on_grid(self, times: Ints) -> Ints:
         if not self._bits:
@@ -86,6 +88,8 @@ class Timeline:
 
     def promising_slots(self, nodes: Ints, cpus: int, limit_s: int, first: int) -> list[int]:
         """The slots from `first` on from which these nodes have enough CPUs in all, throughout."""
+        if self._loose_ends:
+            self._tie_up_ends()
         free = np.maximum(self.free[first:, CPU].take(nodes, axis=1), 0)
         enough = np.add.reduce(free, axis=1) >= cpus
         if self._drops:
@@ -99,28 +103,37 @@ class Timeline:
     def book(self, start: int, limit_s: int, shares: Shares, partition: str, sign: int = 1) -> None:
         """With a `sign` of -1, take a booking back."""
         end = self.end_of(start, limit_s)
-        if end < FOREVER:
-            end = int(self._on_grid(np.array([end]))[0]) if self._bits else end
-            self._split(end)
+        if self._bits and end < FOREVER:
+            end = self._on_grid(np.array([end])).item()
         first, last = bisect.bisect_left(self.times, start), bisect.bisect_left(self.times, end)
+        if end < FOREVER and self.times[last] != end:
+            self._loose_ends.append((end, shares, partition, sign))
+        self._take(self.free[first:last], shares, partition, sign)
+        if first and start not in self._drops:
+            bisect.insort(self._drops, start)
+        self._lows.clear()
+
+    def _take(self, slots: Ints, shares: Shares, partition: str, sign: int) -> None:
         layout = self._layout
         if len(shares) == 1:
             node = layout.index[shares[0].node]
             for column, amount in enumerate(share_vector(layout, shares[0], partition)):
                 if amount:
-                    self.free[first:last, column, node] -= sign * amount
+                    cells = slots[:, column, node]
+                    cells -= sign * amount
         else:
             amounts = sign * np.array([share_vector(layout, share, partition) for share in shares])
-            self.free[first:last, :, [layout.index[share.node] for share in shares]] -= amounts.T
-        if first and start not in self._drops:
-            bisect.insort(self._drops, start)
-        self._lows.clear()
+            slots[:, :, [layout.index[share.node] for share in shares]] -= amounts.T
 
-    def _split(self, time: int) -> None:
-        slot = bisect.bisect_left(self.times, time)
-        if self.times[slot] != time:
-            self.times.insert(slot, time)
-            self.free = np.concatenate([self.free[:slot], self.free[slot - 1 :]])
+    def _tie_up_ends(self) -> None:
+        """The earliest first, so that each new slot begins as a copy of one that is right."""
+        for end, shares, partition, sign in sorted(self._loose_ends, key=lambda each: each[0]):
+            slot = bisect.bisect_left(self.times, end)
+            if self.times[slot] != end:
+                self.times.insert(slot, end)
+                self.free = np.concatenate([self.free[:slot], self.free[slot - 1 :]])
+            self._take(self.free[slot : slot + 1], shares, partition, -sign)
+        self._loose_ends.clear()
 
 
 def _distinct(times: Ints) -> Ints:

@@ -43,8 +43,10 @@ def worth_running(ranked: RankedQueue, now: float) -> tuple[Worth, Ints]:
     A job passes the first in line only if it ends before that can start, or fits beside it.
     """
     cluster, order = ranked.cluster, ranked.order.rows
-    order = order[cluster.queue.rows["standing"].take(order) == JOINED]
-    rows = cluster.queue.rows.take(order)
+    rows = cluster.queue.rows
+    if len(order) > cluster.queue.live_rows:
+        order = order[rows["standing"].take(order) == JOINED]
+    rows = rows.take(order)
     cpus = ranked.catalog.least("cpu").take(rows["demand"])
     idle, first_cpus = cluster.holdings.free.item(CPU, 0), int(cpus.item(0))
     if first_cpus <= idle:
