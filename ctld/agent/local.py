@@ -6,10 +6,9 @@ import os
 import sys
 from pathlib import Path
 
-import structlog
 import trio
 
-from ctld.agent import files, host, service, spool
+from ctld.agent import diagnostics, files, host, service, spool
 from ctld.agent.emulation import EmulatedLauncher
 from protocol import paths
 
@@ -18,10 +17,10 @@ _LAUNCHER_TRIES = 2  # Then the agent ends, which the controller notices.
 
 
 def main() -> None:
-    """The arguments are its folder in the state folder, and the descriptor of its lock."""
+    """The arguments are its spool, the descriptor of its lock, and perhaps `json`."""
     folder = Path(sys.argv[1])
     spool.sign(int(sys.argv[2]))
-    structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))
+    diagnostics.set_up(as_json=sys.argv[3:] == ["json"])
     settings = functools.partial(
         service.Settings,
         connect=lambda: spool.dial(folder / files.CONTROLLER_SOCKET),

@@ -113,12 +113,12 @@ def _load(folder: Path) -> "Membership":
 def _run(folder: Path, json_diagnostics: bool, ready: Callable[[], None]) -> None:
     import trio
 
+    from ctld.agent import diagnostics
     from ctld.agent.remote.daemon import serve
-    from ctld.server import process
 
     membership = _load(folder)
     _claim(folder)
-    process.set_up_diagnostics(json_diagnostics)
+    diagnostics.set_up(json_diagnostics)
     os.environ.pop(TOKEN_VARIABLE, None)  # It is spent.
     supervision.start_afresh_on_signal("agent", folder, json_diagnostics)
     trio.run(serve, folder, membership, ready)

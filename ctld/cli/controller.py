@@ -109,7 +109,12 @@ def stop(
     if not folder.is_dir():
         fail(f"there is no state folder at {folder}")
     with reporting_failures():
-        was_running = daemon.terminate(folder / PID_NAME)
+        try:
+            was_running = daemon.terminate(folder / PID_NAME)
+        except PermissionError:
+            raise Failure(
+                f"only root or the user who started it ({folder.owner()}) can stop it"
+            ) from None
         shutdown.stop(folder, kill_jobs)
     print("ctld has stopped." if was_running else f"ctld was not running in {folder}")
 

@@ -33,7 +33,11 @@ class Mode(enum.Enum):
 
 
 async def keep_local_agent(
-    state_dir: Path, mode: Mode, arrive: trio.abc.SendChannel[Arrival], ready: trio.Event
+    state_dir: Path,
+    mode: Mode,
+    arrive: trio.abc.SendChannel[Arrival],
+    ready: trio.Event,
+    as_json: bool,
 ) -> None:
     """`ready` is set once the log has its nodes. The agent outlives this while it runs jobs."""
     name = files.EMULATED_SPOOL if mode is Mode.EMULATED else files.LOCAL_SPOOL
@@ -43,13 +47,13 @@ async def keep_local_agent(
     spool.create(folder)
     listener = await sockets.listen(folder / files.CONTROLLER_SOCKET, private=True)
     async with listener, trio.open_nursery() as nursery:
-        nursery.start_soon(_keep_running, folder, ready)
+        nursery.start_soon(_keep_running, folder, ready, as_json)
         while True:
             stream = await listener.accept()
             await arrive.send(Arrival(stream, nodes, mode is Mode.HOST, ready.set))
 
 
-async def _keep_running(folder: Path, ready: trio.Event) -> None:
+async def _keep_running(folder: Path, ready: trio.Event, as_json: bool) -> None:
     """Start an agent whenever none holds the lock. An earlier controller's may still."""
     pause_s = _RESTART_PAUSE_S
     for tries in itertools.count(1):
@@ -58,7 +62,12 @@ async def _keep_running(folder: Path, ready: trio.Event) -> None:
         )
         try:
             agent = await trio.lowlevel.open_process(
-                [*spool.python_running("ctld.agent.local"), str(folder), str(lock)],
+                [
+                    *spool.python_running("ctld.agent.local"),
+                    str(folder),
+                    str(lock),
+                    *["json"] * as_json,
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[lock],

@@ -13,7 +13,7 @@ from ctld.actors.node_manager import Arrival
 from ctld.actors.replica import perform
 from ctld.actors.supervisor import Supervisor, first_cause
 from ctld.actors.world import World
-from ctld.agent import signals, sockets
+from ctld.agent import diagnostics, signals, sockets
 from ctld.commands.configure import Configure
 from ctld.commands.registry import Refusal
 from ctld.config.load import ConfigError, Loaded, load
@@ -48,9 +48,11 @@ class CannotStart(Exception):
 
 def serve(settings: Settings, ready: Callable[[], None]) -> None:
     """Returns on SIGTERM or SIGINT. `ready` is called once this machine's nodes take work."""
-    process.set_up_diagnostics(settings.json_diagnostics)
+    diagnostics.set_up(settings.json_diagnostics)
     if process.claim(settings.state_dir) is None:
         raise CannotStart(f"another controller is running in {settings.state_dir}")
+    if (settings.state_dir / paths.SOCKET_NAME).exists():
+        log.warning("the last controller here did not stop cleanly; recovering from the log")
     process.tune()
     try:
         load(settings.config_path)  # A standby must not learn of a bad file only when it is needed.
@@ -89,7 +91,9 @@ async def _run(
         handlers |= ports.operations()
         nursery.start_soon(supervisor.run)
         nursery.start_soon(_watch, event_log)
-        if refusal := (await perform(world, Configure(loaded.config))).refusal:
+        with process.building_state():
+            refusal = (await perform(world, Configure(loaded.config))).refusal
+        if refusal:
             raise CannotStart(f"the configuration cannot be put in force: {refusal}")
         try:
             await ports.configure(loaded.config)
@@ -99,7 +103,12 @@ async def _run(
         if mode := _AGENT_MODES.get(settings.nodes):
             registered = trio.Event()
             nursery.start_soon(
-                agents.keep_local_agent, settings.state_dir, mode, arrive, registered
+                agents.keep_local_agent,
+                settings.state_dir,
+                mode,
+                arrive,
+                registered,
+                settings.json_diagnostics,
             )
             await registered.wait()
         log.info("ready", socket=str(socket_path), ignored=[str(note) for note in loaded.ignored])

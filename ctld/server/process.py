@@ -1,14 +1,13 @@
-"""Sets up a daemon's process: its lock, diagnostics, limits and garbage collector."""
+"""Sets up a daemon's process: its lock, limits and garbage collector."""
 
+import contextlib
 import fcntl
 import gc
 import os
 import resource
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TextIO, cast
-
-import structlog
 
 PID_NAME = "ctld.pid"
 
@@ -26,38 +25,6 @@ def claim(state_dir: Path) -> int | None:
     return descriptor
 
 
-def set_up_diagnostics(as_json: bool) -> None:
-    plain = structlog.dev.ConsoleRenderer(
-        colors=False, exception_formatter=structlog.dev.plain_traceback
-    )
-    rendering: list[structlog.typing.Processor] = (
-        [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
-        if as_json
-        else [plain]
-    )
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso"),
-            *rendering,
-        ],
-        logger_factory=structlog.WriteLoggerFactory(cast(TextIO, _Lossy())),
-    )
-
-
-class _Lossy:
-    """Standard error, which may be on the very disk that is full."""
-
-    def write(self, text: str) -> None:
-        try:
-            os.write(sys.stderr.fileno(), text.encode(errors="backslashreplace"))
-        except OSError:
-            pass
-
-    def flush(self) -> None:
-        pass
-
-
 def tune() -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -68,6 +35,17 @@ def tune() -> None:
     gc.freeze()
     gc.set_threshold(20_000, 1 << 30, 1 << 30)
     gc.callbacks.append(_freeze_survivors)
+
+
+@contextlib.contextmanager
+def building_state() -> Iterator[None]:
+    """Recovery makes millions of objects and no garbage, so the collector is kept out of it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _freeze_survivors(phase: str, info: dict[str, int]) -> None:

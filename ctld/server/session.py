@@ -127,13 +127,16 @@ class Session:
             raise failures[0]
 
     async def _watch_for_close(self) -> None:
-        try:
-            data = await self.stream.receive_some(_READ_BYTES)
-        except _BROKEN:
-            raise self._loss() from None
-        if not data:
-            raise ClientGone(has_died=True)
-        self.frames.feed(data)  # The next request, which waits its turn.
+        room = _READ_BYTES  # For later requests, which wait their turn.
+        while room > 0:
+            try:
+                data = await self.stream.receive_some(room)
+            except _BROKEN:
+                raise self._loss() from None
+            if not data:
+                raise ClientGone(has_died=True)
+            self.frames.feed(data)
+            room -= len(data)
         await trio.sleep_forever()
 
     async def call(self, op: str, fields: Mapping[str, object], request_id: bytes = b"") -> Any:

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from ctld.commands.permissions import ALLOWED, Action, Role
-from tests.harness import needs_root, wait_until
+from tests.harness import DEFAULT_CONFIG, needs_root, wait_until
+from tests.hosts import free_port
 
 # Accounts that every Debian or Red Hat system has.
 USERS = {
@@ -19,6 +20,7 @@ USERS = {
     Role.ADMINISTRATOR: "daemon",
 }
 OWNER, STRANGER = USERS[Role.OWNER], USERS[Role.ANYONE]
+CONFIG = DEFAULT_CONFIG + f"AgentListen=127.0.0.1:{free_port()}"
 
 pytestmark = [
     needs_root,

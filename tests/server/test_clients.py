@@ -1,13 +1,18 @@
-"""What one user's connections can make the controller hold."""
+"""What connections can make the controller hold."""
 
+import gc
 import os
+import time
+import weakref
 
 import trio
 import trio.testing
 
 from ctld.actors.world import World
+from ctld.agent.remote import certificates, greetings
 from ctld.commands.registry import Caller
 from ctld.server.clients import LARGE_FRAMES_PER_USER, Door
+from ctld.server.remote import authority, gate
 from protocol import framing
 
 REQUEST = framing.pack_frame({"op": "echo", "text": b"x" * (1 << 20)})
@@ -39,3 +44,28 @@ async def test_large_requests_take_turns_and_small_ones_do_not_wait(nursery):
     await taken[1].aclose()
     await trio.testing.wait_all_tasks_blocked()
     assert len(taken) == LARGE_FRAMES_PER_USER + 2
+
+
+async def greet(signer, tcp):
+    context, name = certificates.client_context(signer.certificate), certificates.CONTROLLER_NAME
+    async with trio.SSLStream(tcp, context, server_hostname=name) as stream:
+        assert await greetings.ask(stream, greetings.ShowAuthority()) == signer.certificate
+
+
+async def test_a_tls_connection_is_freed_without_the_garbage_collector(nursery):
+    signer = authority.Authority(*authority.found(time.time()))
+    (listener,) = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    async with listener:
+        nursery.start_soon(
+            greet, signer, await trio.testing.open_stream_to_socket_listener(listener)
+        )
+        tcp = await listener.accept()
+    watched = weakref.ref(tcp)
+    gc.disable()
+    try:
+        async with tcp:
+            await gate.Gate(World(), None, None, signer).serve(tcp)
+        del tcp
+        assert watched() is None
+    finally:
+        gc.enable()

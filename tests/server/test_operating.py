@@ -13,7 +13,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.harness import DEFAULT_CONFIG, PATIENCE_S, REPOSITORY
+from tests.harness import DEFAULT_CONFIG, PATIENCE_S, REPOSITORY, needs_root
 from tests.hosts import Host, free_port, token_for
 
 NODES = "emulated"
@@ -124,3 +124,8 @@ def test_a_start_fails_if_this_machines_agent_cannot_run(new_cluster):
     cluster = new_cluster()
     (cluster.state_dir / "spool/launcher.sock").mkdir(parents=True)
     assert "as it started" in cluster.refused(f"ctld start --state-dir {cluster.state_dir}")
+
+
+@needs_root
+def test_another_user_is_told_who_can_stop_it(module_cluster):
+    assert "who started it" in module_cluster.refused("ctld stop", user="nobody")

@@ -113,7 +113,8 @@ def _execute(spawn: Spawn, script: bytes | None) -> None:
         code = getattr(error, "errno", 1)
         failure = _Failure(f"execute {_shown(program)}", error, node_at_fault=False, code=code)
         try:
-            os.write(2, f"ctld: error: {failure}\n".encode())
+            if 2 not in spawn.agents_stdio:  # Otherwise srun is told, and says it.
+                os.write(2, f"ctld: error: {failure}\n".encode())
         except OSError:
             pass  # The cause still reaches the job's record.
         raise failure from None

@@ -93,6 +93,10 @@ class Gate:
             self._complain(peer, link.cause_of(error))
         except Exception:  # One host's trouble must not reach the others.
             log.exception("a host's connection failed", peer=peer)
+        finally:
+            # An SSLStream refers to itself, and the collector never looks again at what it has
+            # once found alive (see `process.tune`), so each connection would stay for ever.
+            vars(stream).clear()
 
     async def _converse(self, stream: Stream) -> None:
         if (greeting := await self._hear_greeting(stream)) is None:
@@ -177,7 +181,12 @@ class Gate:
         closed = trio.Event()
         hurried = len(self.controllers) > 1
         await self._arrive.send(Arrival(stream, nodes, on_closed=closed.set, hurried=hurried))
-        await closed.wait()
+        try:
+            await closed.wait()
+        finally:  # If the host is revoked, this is how the node manager finds out.
+            await trio.aclose_forcefully(stream)
+            with trio.CancelScope(shield=True):
+                await closed.wait()
 
     def _complain(self, peer: str, cause: str) -> None:
         """Anyone can connect, so they must not be able to fill the diagnostics."""
