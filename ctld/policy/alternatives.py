@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from ctld.model.accounts import NORMAL_QOS
 from ctld.model.holdings import FOREVER
 from ctld.model.jobs import Route, Shape, Terms
 from ctld.policy.backfill import BackfillPass
@@ -45,8 +46,9 @@ def other_routes(backfill: BackfillPass, candidates: list[Candidate]) -> Sliced[
     """Where one job could start now. The pass must be over, since its rank there is not known."""
     cluster, first = backfill.cluster, candidates[0]
     route, shape = first.route, first.ask.shape
+    own_qos = allowed_qos(cluster.accounts, route.user, route.account, route.partition)
     choices = {
-        "qos": allowed_qos(cluster.accounts, route.user, route.account, route.partition),
+        "qos": sorted(own_qos, key=lambda name: name != NORMAL_QOS),
         "partition": [name for name, each in cluster.layout.partitions.items() if not each.hidden],
     }
     found = []

@@ -32,8 +32,11 @@ def changes_that_help(view: View, job: Job, diagnosis: Diagnosis) -> Iterator[st
     found = list(diagnosis.alternatives)
     if (limit_s := (diagnosis.fitting_limit_s - TIME_TO_TYPE_S) // 60 * 60) > 0:
         found.insert(0, Alternative("limit_s", limit_s, diagnosis.route, job.spec.shape, 0))
-    allowed = (each for each in found if _is_allowed(view, job, each))
-    for each in sorted(allowed, key=lambda each: each.wait_s)[:_CHANGES_TOLD]:
+    by_field: dict[str, Alternative] = {}
+    for each in found:
+        if each.field not in by_field and _is_allowed(view, job, each):
+            by_field[each.field] = each
+    for each in sorted(by_field.values(), key=lambda each: each.wait_s)[:_CHANGES_TOLD]:
         words, assignment = _change(job, each)
         command = f"scontrol update JobId={short_ref(job)} {assignment}"
         yield f"{words} it {_outcome(each.wait_s)}: `{command}`."

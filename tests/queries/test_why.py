@@ -200,13 +200,15 @@ def test_nothing_is_advised_where_nothing_helps(cluster, arguments):
 
 def test_advice_under_limits_names_a_time_limit_and_a_qos_that_the_user_has(cluster):
     cluster.run("sacctmgr -i add qos brief MaxTRESMinsPerJob=cpu=15")
+    cluster.run("sacctmgr -i add qos ample")
     cluster.run("sacctmgr -i add account solo QOS=brief")
-    cluster.run("sacctmgr -i add account duo QOS=brief,normal")
+    cluster.run("sacctmgr -i add account duo QOS=brief,ample,normal")
     cluster.run(f"sacctmgr -i add user {ME} account=solo,duo")
     job = cluster.submit("-A solo -q brief -p own -c2")
     assert "(MaxTRESMinsPerJob); this job has no time limit" in why(cluster, job)
     assert list(advice(cluster, job)) == ["TimeLimit=00:07:00"]
-    assert "QOS=brief,normal" in advice(cluster, cluster.submit("-A duo -q brief -t 60"))
+    job = cluster.submit("-A duo -q brief -t 60")
+    assert list(advice(cluster, job)) == ["QOS=brief,normal", "TimeLimit=00:15:00"]
 
 
 def test_a_wait_for_a_licence_has_an_estimate(cluster):
