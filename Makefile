@@ -5,13 +5,17 @@ VENV ?= .venv
 INSTALLED := $(VENV)/.installed
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: run test check test-clients test-cluster test-slurm bench compiled docs clean
+.PHONY: run test check test-chaos test-clients test-cluster test-slurm bench compiled docs clean
 
 run: compiled
 	@docs/examples/tour.sh
 
 test: check compiled
 	pytest -n 3 --dist loadfile
+
+test-chaos: compiled
+	ctld chaos --seeds 1-10000
+	CTLD_KILL_ROUNDS=100 pytest tests/sim/chaos/test_real_processes.py
 
 test-clients: compiled
 	tests/tools/prepare.sh
