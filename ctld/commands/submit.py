@@ -104,7 +104,6 @@ class Intake:
         self._judge = Judge(state, history)
         self._digests: dict[tuple[int, Callable[[bytes], None]], bytes | Refusal] = {}
         self._origins: dict[tuple[Any, ...], Origin] = {}
-        self._admitted: dict[tuple[Shape, Terms], Admitted] = {}
         self._effort = Effort()
         self._kept: set[int] = set()
         self.blobs: list[bytes] = []  # Of accepted jobs only.
@@ -168,27 +167,24 @@ class Intake:
     def _origin(self, request: JobRequest) -> Origin:
         key = request.environment, request.submit_dir, request.work_dir, request.umask
         if key not in self._origins:
-            caller, work_dir = self._caller, request.work_dir or request.submit_dir
-            job_bounds.check_directory("submit_dir", request.submit_dir)
-            job_bounds.check_directory("work_dir", work_dir)
-            job_bounds.check_value("umask", request.umask)
             environment = self._digest(request.environment, job_bounds.check_environment)
-            who = caller.uid, caller.gid, caller.groups, caller.host
-            origin = Origin(*who, request.submit_dir, work_dir, request.umask, environment)
-            self._origins[key] = _first_equal(origin)
+            self._origins[key] = _checked_origin(self._caller, *key[1:], environment)
         return self._origins[key]
 
     def _admit(self, origin: Origin, shape: Shape, terms: Terms) -> Admitted:
-        found = self._admitted.get((shape, terms))
+        state, caller = self._state, self._caller
+        if terms.nice < 0 or terms.priority != UNSET:
+            require(state, caller, Action.FAVOUR)
+        known: dict[object, Admitted] = state.cluster.memo("admitted")
+        found = known.get(key := (shape, terms, caller.user, caller.uid, caller.groups))
         if found is None:
-            state, caller = self._state, self._caller
-            if terms.nice < 0 or terms.priority != UNSET:
-                require(state, caller, Action.FAVOUR)
             self._effort.on_hosts(shape.nodelist)
             self._effort.on_hosts(shape.exclude)
             own = terms._replace(user=caller.user)
-            found = admit(state, self._catalog, origin, shape, own)
-            found = self._admitted[shape, terms] = found._replace(terms=_first_equal(found.terms))
+            shape, own, routes = admit(state, self._catalog, origin, shape, own)
+            if len(known) >= MAX_JOBS_IN_A_REQUEST:
+                known.clear()
+            found = known[key] = Admitted(shape, _first_equal(own), routes)
         return found
 
 
@@ -196,6 +192,18 @@ class Intake:
 def _first_equal(row: Any) -> Any:
     """A million jobs that arrive one by one then share a few rows in memory."""
     return row
+
+
+@functools.lru_cache(4096)
+def _checked_origin(
+    caller: Caller, submit_dir: bytes, work_dir: bytes, umask: int, environment: bytes
+) -> Origin:
+    work_dir = work_dir or submit_dir
+    job_bounds.check_directory("submit_dir", submit_dir)
+    job_bounds.check_directory("work_dir", work_dir)
+    job_bounds.check_value("umask", umask)
+    who = caller.uid, caller.gid, caller.groups, caller.host
+    return Origin(*who, submit_dir, work_dir, umask, environment)
 
 
 @functools.lru_cache(4096)
