@@ -48,7 +48,7 @@ scontrol update NodeName=n3 State=drain Reason=repair
 
 def stored_fields():
     """The fields of each type that events and snapshots hold, in their stored order."""
-    fields, hints = {}, [Entry, *event_types().values(), *snapshot.SECTIONS.values()]
+    fields, hints = {}, [Entry, *event_types().values(), *snapshot._SECTIONS.values()]
     while hints:
         hint = hints.pop()
         hints += typing.get_args(hint)
