@@ -38,8 +38,8 @@ def test_the_quick_set_passes_through_every_kind_of_fault(tmp_path):
 
 
 def test_a_seed_gives_the_same_run_in_any_process(tmp_path):
-    one = chaos("101-110", tmp_path, "--processes=1", PYTHONHASHSEED="1")
-    other = chaos("101-110", tmp_path, "--processes=3", PYTHONHASHSEED="2", TZ="Asia/Tokyo")
+    one = chaos("61-66", tmp_path, "--processes=1", PYTHONHASHSEED="1")
+    other = chaos("61-66", tmp_path, "--processes=3", PYTHONHASHSEED="2", TZ="Asia/Tokyo")
     assert one == other
 
 

@@ -9,6 +9,7 @@ from ctld.commands.registry import SYSTEM
 from ctld.commands.starts import Propose
 from ctld.model.jobs import Share
 from ctld.policy.admission import Start
+from ctld.policy.main_pass import MainPass
 from ctld.sim.chaos import steps
 from ctld.sim.chaos.users import ROOT
 from protocol.framing import pack_frame
@@ -34,22 +35,21 @@ async def test_a_retry_on_a_full_disk_gets_the_job_that_it_has_made_already(rig,
     assert answers == {(b"old", (1,)), (b"new", "disk_full")}
 
 
-async def test_schedulers_rest_while_a_job_with_another_candidate_awaits_its_victim(
-    rig, autojump_clock
+async def test_the_schedulers_do_not_pass_a_declined_start_back_and_forth(
+    rig, autojump_clock, monkeypatch
 ):
-    await rig.start(
-        f"{TWO_NODES}PartitionName=owned Nodes=n1 PriorityTier=2\n"
-        "PreemptType=preempt/partition_prio\nPreemptMode=CANCEL"
-    )
-    victim = await rig.allocate(shape={"nodelist": "n1"})
-    await rig.until(lambda: rig.ledger.jobs[victim].run)
-    rig.host.machine.cut_until = trio.current_time() + 3
-    await rig.call("update_node", nodes="n2", state="DRAIN", reason="repairs")
-    await rig.allocate(terms={"partitions": ("main", "owned"), "limit_s": 60})
-    await rig.until(lambda: rig.ledger.jobs[victim].run.stop)
-    await rig.call("update_node", nodes="n2", state="RESUME")
-    await trio.sleep(1)  # Virtual time passes only while every task waits.
-    assert rig.controllers.leader._world.counters["main_cycles"] < 20
+    def decline(main, start):
+        declined.append(start.job_id)
+        return len(declined) > 50  # Or a busy loop would stop the virtual clock for ever.
+
+    declined = []
+    monkeypatch.setattr(MainPass, "adopt", decline)
+    await rig.start(TWO_NODES)
+    await rig.allocate(terms={"limit_s": 600})
+    await rig.allocate(terms={"limit_s": 600}, shape={"min_nodes": 2})
+    short = await rig.allocate(terms={"limit_s": 60})
+    await trio.sleep(1)
+    assert declined in ([short], [short, short])
 
 
 @pytest.mark.parametrize(

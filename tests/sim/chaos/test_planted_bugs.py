@@ -95,13 +95,13 @@ def lose_the_exit_code(monkeypatch):
 BUGS = [
     (reply_before_the_commit, "what is acknowledged is in the log", 2),
     (launch_without_its_attempt_number, "no attempt runs twice", 1),
-    (skip_the_check_of_limits, "limits hold", 1),
+    (skip_the_check_of_limits, "limits hold", 3),
     (forget_request_ids, "a request is carried out once", 1),
     (keep_no_nodes_for_a_waiting_job, "jobs start in order", 4),
-    (keep_every_node_for_a_waiting_job, "no job waits for nothing", 5),
+    (keep_every_node_for_a_waiting_job, "no job waits for nothing", 33),
     (backfill_over_planned_starts, "backfill delays no first job", 56),
-    (restart_an_agent_with_no_memory, "no attempt runs twice", 31),
-    (obey_a_succeeded_leader, "no attempt runs twice", 180),
+    (restart_an_agent_with_no_memory, "no attempt runs twice", 33),
+    (obey_a_succeeded_leader, "no attempt runs twice", 188),
     (take_any_end_for_a_success, "dependencies hold", 5),
     (lose_the_last_id_in_a_snapshot, "no id is used twice", 266),
     (lose_the_exit_code, "a job keeps its exit status", 1),
@@ -117,5 +117,4 @@ def test_chaos_finds(monkeypatch, plant, rule, first):
         plant(planted)
         seed = next(filter(finds, range(first, first + MOST_SEEDS)), None)
     assert seed, f"{MOST_SEEDS} seeds did not find it"
-    print("found by seed", seed)
     assert run_seed(seed).violations == []
