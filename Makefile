@@ -25,6 +25,7 @@ test-clients: compiled
 bench: compiled
 	python -m tests.bench.peers
 	python -m tests.bench.scale
+	python -m tests.bench.steady
 	python -m tests.bench.log
 
 test-cluster: $(INSTALLED)
