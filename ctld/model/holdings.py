@@ -1,5 +1,6 @@
 """What running jobs hold on each node, what is free, and when it comes back."""
 
+import attrs
 import numpy as np
 
 from ctld.model.jobs import Run, Share
@@ -24,6 +25,13 @@ def share_vector(layout: Layout, share: Share, partition: str) -> list[int]:
     return vector
 
 
+@attrs.define
+class _Holding:
+    row: int
+    node: int
+    vector: list[int]
+
+
 class Holdings:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
@@ -32,17 +40,16 @@ class Holdings:
         # Single cells are several times cheaper to change through a memoryview.
         self._cells = self.free.reshape(-1).data
         self._table: Ints = np.zeros((64, AMOUNTS + len(layout.resources)), np.int64)
-        self._used = 0
-        self._spare: list[int] = []
-        self._held: dict[int, list[tuple[int, int, list[int]]]] = {}
+        self._by_row: list[_Holding] = []
+        self._by_job: dict[int, list[_Holding]] = {}
 
     @property
     def releases(self) -> Ints:
-        """A row for each share: NODE, UNTIL, then its amounts. Spare rows last FOREVER."""
-        return self._table[: self._used]
+        """A row for each share, in no order: NODE, UNTIL, then its amounts."""
+        return self._table[: len(self._by_row)]
 
     def hold(self, job_id: int, run: Run, until: int) -> None:
-        held = self._held[job_id] = []
+        held = self._by_job[job_id] = []
         suspended = run.suspended_at is not None
         for share in run.shares:
             node = self._layout.index.get(share.node)
@@ -51,16 +58,21 @@ class Holdings:
             vector = share_vector(
                 self._layout, share._replace(cpus=0) if suspended else share, run.route.partition
             )
-            row = self._spare.pop() if self._spare else self._new_row()
-            self._table[row] = (node, until, *vector)
+            holding = _Holding(len(self._by_row), node, vector)
+            if holding.row == len(self._table):
+                self._table = np.concatenate([self._table, np.zeros_like(self._table)])
+            self._table[holding.row] = (node, until, *vector)
             self._change_free(node, vector, -1)
-            held.append((row, node, vector))
+            self._by_row.append(holding)
+            held.append(holding)
 
     def release(self, job_id: int) -> None:
-        for row, node, vector in self._held.pop(job_id):
-            self._table[row, UNTIL] = FOREVER
-            self._spare.append(row)
-            self._change_free(node, vector, 1)
+        for holding in self._by_job.pop(job_id):
+            last = self._by_row.pop()
+            if last is not holding:  # It fills the hole, so a past peak slows no later pass.
+                self._table[holding.row] = self._table[last.row]
+                self._by_row[holding.row], last.row = last, holding.row
+            self._change_free(holding.node, holding.vector, 1)
 
     def _change_free(self, cell: int, vector: list[int], sign: int) -> None:
         stride = len(self._layout.names)
@@ -68,9 +80,3 @@ class Holdings:
             if amount:
                 self._cells[cell] += sign * amount
             cell += stride
-
-    def _new_row(self) -> int:
-        if self._used == len(self._table):
-            self._table = np.concatenate([self._table, np.zeros_like(self._table)])
-        self._used += 1
-        return self._used - 1

@@ -22,6 +22,7 @@ from ctld.policy.timeline import ANY_LIMIT, Timeline
 
 MAX_PLANS_FOR_AN_ARRAY = 20
 _DEMANDS_PER_FAILURE = 200
+_VISITS_PER_LESSON = 20  # Learning from a failure costs about as much as this many more.
 
 
 class Plan(NamedTuple):
@@ -107,7 +108,7 @@ class BackfillPass:
                 return
             if planned or not self._start(candidate):
                 if not self._plan(candidate):
-                    if self._sieve.is_listening:
+                    if self._sieve.rows_ahead > _VISITS_PER_LESSON:
                         self._learn(candidate)
                     return
                 planned = self._planned[job_id]

@@ -53,12 +53,7 @@ class Sieve:
         self._room: dict[str, Ints] = {}  # What the limits leave to each route.
         self._longest_s: Ints | None = None
         self._changed = False
-        self._rows_ahead = 0
-
-    @property
-    def is_listening(self) -> bool:
-        """Whether enough of the walk is left for what it is told to be of use."""
-        return self._rows_ahead > _FEW_ROWS
+        self.rows_ahead = 0  # At most, of the walk.
 
     def close(self, reach: Reach) -> None:
         if self._closed_reaches is None:
@@ -96,7 +91,7 @@ class Sieve:
                 row, at = chunk.item(at), at + 1
                 if not queue.may_start(row):
                     continue
-                self._rows_ahead = len(chunk) - at + max(0, len(order) - start)
+                self.rows_ahead = len(chunk) - at + max(0, len(order) - start)
                 yield candidate_at(self._catalog, row)
                 visits += 1
                 if visits % _VISITS_IN_A_SLICE == 0:

@@ -4,6 +4,7 @@ import pytest
 
 from ctld.model.jobs import JobState
 from ctld.policy import sieve
+from ctld.policy.main_pass import MAX_STARTS
 from tests.commands.desk import ROOT
 from tests.policy.site import USERS, Site
 
@@ -265,3 +266,13 @@ def test_nodes_kept_for_a_job_are_open_to_its_other_candidates(rival):
     job = site.add(terms={"partitions": ("own", "all")}, cpus_per_task=2)
     site.schedule()
     assert site.nodes_of(job) == (None if rival else ["n1"])
+
+
+def test_a_forecast_goes_on_learning_past_the_cap_on_starts(monkeypatch):
+    site = Site(f"NodeName=n1 CPUs={MAX_STARTS + 10}\nPartitionName=main Nodes=n1 Default=YES\n")
+    jobs = [site.add(limit_s=60) for _ in range(MAX_STARTS + 1000)]
+    visits = []
+    look_up = sieve.candidate_at
+    monkeypatch.setattr(sieve, "candidate_at", lambda *args: visits.append(1) or look_up(*args))
+    assert site.forecast().starts[jobs[MAX_STARTS + 10]].at >= site.now + 59
+    assert len(visits) < MAX_STARTS + 10 + site.cluster.config.reserve_depth + 20
