@@ -31,7 +31,8 @@ def become(spawn: Spawn, script: bytes | None, entries: list[str], failures_fd: 
     code = 1
     try:
         os.dup2(failures_fd, _FAILURES_FD, inheritable=False)
-        os.closerange(_FAILURES_FD + 1, 2**31 - 1)
+        # A Python that was built without close_range(2) tries every number in the range.
+        os.closerange(_FAILURES_FD + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
         _prepare(spawn, script, entries)
         _enter_users_files(spawn)
         _execute(spawn, script)
