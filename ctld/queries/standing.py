@@ -18,7 +18,7 @@ from ctld.policy.lanes import UserRoom, ask_of, routes_and_limits
 from ctld.policy.limits import Block
 from ctld.policy.main_pass import MainPass
 from ctld.policy.ranked import RankedQueue
-from ctld.policy.ranking import levels_of, priorities_at, priority_at
+from ctld.policy.ranking import Ranks, levels_of, priorities_at, priority_at
 from ctld.policy.sieve import candidate_at
 from ctld.policy.slices import finish
 
@@ -67,6 +67,11 @@ class Standings:
         self.catalog = self.ranked.catalog
         self._made_at = (-1, 0.0)
         self._survey: _Survey | None = None
+
+    def adopt(self, ranks: Ranks) -> None:
+        """A full ranking from the priority actor, which may lack the latest rows."""
+        self.ranked.take(ranks)
+        self._made_at = (-1, 0.0)
 
     def candidates(self, job: Job) -> list[Standing]:
         """The best first. A job that has started has only the one that won."""

@@ -183,7 +183,7 @@ class JobStore:
             case m.Locate():
                 post.reply(ticket, codec.encode(m.Foresee(state.seq, message.job_ids)))
             case m.Ranked() if message.ranks.made_under == state.cluster.version:
-                self._desk.standings.ranked.take(message.ranks)
+                self._desk.standings.adopt(message.ranks)
             case m.Prune():
                 self._chores.prune(message.seq, ticket)
             case m.Permit():
