@@ -1,7 +1,9 @@
 """What a certificate says of its holder, and the TLS settings of both sides."""
 
+import contextlib
 import os
 import ssl
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from cryptography import x509
@@ -79,10 +81,19 @@ def _context(protocol: int, authority: bytes | None, own: bytes) -> ssl.SSLConte
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.verify_flags |= ssl.VERIFY_X509_STRICT
     if own:
-        # `ssl` takes a key only from a file. This one never reaches a disk, full or not.
-        with open(os.memfd_create("ctld-key"), "wb", buffering=0) as file:
-            file.write(own)
-            context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+        with _as_file(own) as certificate, _as_file(own) as key:
+            context.load_cert_chain(certificate, key)
     if authority:
         context.load_verify_locations(cadata=authority.decode())
     return context
+
+
+@contextlib.contextmanager
+def _as_file(pem: bytes) -> Iterator[str]:
+    """`ssl` takes a key only by a path. This is a pipe's, so the key reaches no disk."""
+    reader, writer = os.pipe()
+    with open(reader, "rb"):
+        with open(writer, "wb", buffering=0) as pipe:
+            os.set_blocking(writer, False)  # Only a damaged file is too long, and then it is cut.
+            pipe.write(pem)
+        yield f"/proc/self/fd/{reader}"
