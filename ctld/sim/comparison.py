@@ -2,9 +2,7 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
-from ctld.sim.records import Course
+from ctld.sim.records import Course, bulk_label
 from ctld.sim.summary import JobTimes, Summary, by_job, summarise
 
 GROUPINGS = ("user", "account", "partition", "qos")
@@ -63,29 +61,35 @@ def compare(happened: Course, unchanged: Course, whatif: Course) -> Comparison:
 
 
 def _fidelity(real: Jobs, same: Jobs) -> Fidelity:
-    pairs = [(times, same[label]) for label, times in real.items() if label in same]
+    pairs = [(times, again) for label, times in real.items() if (again := _find(same, label))]
     errors_s = [abs(one.wait_s - other.wait_s) for one, other in pairs]
     reproduced = sum(
         one.started == other.started and error_s <= SAME_WAIT_S
         for (one, other), error_s in zip(pairs, errors_s, strict=True)
     )
-    mean_s, max_s = sum(errors_s) / (len(pairs) or 1), max(errors_s, default=0.0)
+    mean_s, max_s = _mean(errors_s), max(errors_s, default=0.0)
     return Fidelity(len(real), reproduced, reproduced / (len(real) or 1), mean_s, max_s)
 
 
 def _group(name: str, labels: list[str], real: Jobs, same: Jobs, other: Jobs) -> Group:
-    common = [label for label in labels if label in same and label in other]
-    waits_s = np.array([[jobs[label].wait_s for label in common] for jobs in (real, same, other)])
-    happened_s, unchanged_s, whatif_s = (waits_s.sum(axis=1) / (len(common) or 1)).tolist()
-    changes_s = waits_s[2] - waits_s[1]
+    pairs = [(_find(same, label), _find(other, label)) for label in labels]
+    changes_s = [after.wait_s - before.wait_s for before, after in pairs if before and after]
     return Group(
         name,
         len(labels),
-        happened_s,
-        unchanged_s,
-        whatif_s,
-        whatif_s - unchanged_s,
-        int((changes_s < -SAME_WAIT_S).sum()),
-        int((changes_s > SAME_WAIT_S).sum()),
-        sum(label in same and same[label].started and label not in other for label in labels),
+        _mean([real[label].wait_s for label in labels]),
+        _mean([before.wait_s for before, _ in pairs if before]),
+        _mean([after.wait_s for _, after in pairs if after]),
+        _mean(changes_s),
+        sum(change_s < -SAME_WAIT_S for change_s in changes_s),
+        sum(change_s > SAME_WAIT_S for change_s in changes_s),
+        sum(before.started for before, after in pairs if before and not after),
     )
+
+
+def _find(jobs: Jobs, label: str) -> JobTimes | None:
+    return jobs.get(label) or jobs.get(bulk_label(label))
+
+
+def _mean(values: list[float]) -> float:
+    return sum(values) / (len(values) or 1)

@@ -9,6 +9,10 @@ from ctld.model import spans
 from ctld.model.jobs import NO_TASK, Job, JobState, Route, Share
 from ctld.sim.workload import Causes
 
+# More of an array's tasks than this, which end together unstarted, count as one job.
+MAX_TASKS_LISTED = 1000
+_MANY_TASKS = "_*"
+
 
 class Record(NamedTuple):
     """One attempt. One that never started has no shares, and `started_at` is when it gave up."""
@@ -37,6 +41,11 @@ def task_label(label: str, task: int) -> str:
     return label if task == NO_TASK else f"{label}_{task}"
 
 
+def bulk_label(label: str) -> str:
+    """Of the record that may stand for this task along with many others."""
+    return label.partition("_")[0] + _MANY_TASKS
+
+
 def records_of(job: Job, label: str, ended_at: float) -> Iterator[Record]:
     """Several, for the record that stands for an array's waiting tasks."""
     name, terms, run = job.spec.name, job.spec.terms, job.run
@@ -47,5 +56,7 @@ def records_of(job: Job, label: str, ended_at: float) -> Iterator[Record]:
         return
     route = Route(terms.user, terms.account, terms.partitions[0], terms.qos[0])
     times = job.submitted_at, ended_at, ended_at
-    for task in spans.indexes(job.waiting_tasks) if job.waiting_tasks else [job.task]:
-        yield Record(task_label(label, task), name, route, *times, job.state, job.attempt)
+    tasks = spans.indexes(job.waiting_tasks) if job.waiting_tasks else [job.task]
+    is_bulk = job.task_count > MAX_TASKS_LISTED
+    for each in [bulk_label(label)] if is_bulk else [task_label(label, task) for task in tasks]:
+        yield Record(each, name, route, *times, job.state, job.attempt)

@@ -82,7 +82,7 @@ def test_the_commands_print_what_they_printed_then(cluster):
     cluster.run(f"scancel {first}")
     wait_until(lambda: cluster.run("squeue -h -o %T"), "RUNNING\n")
     cluster.reconfigure(CONFIG.replace("Default=YES", "Default=YES MaxTime=30"))
-    cluster.run("ctld stop --kill-jobs")
+    cluster.kill()
 
     for question, expected in zip(QUESTIONS, live, strict=True):
         assert cluster.run(f"ctld replay --until {seq} -- {question}") == expected

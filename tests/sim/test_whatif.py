@@ -97,6 +97,7 @@ def test_more_nodes_or_fewer(whatif):
     assert whatif(JOBS, "--config", CONFIG.replace("n1", "n[1-3]"))["whatif"]["max_wait_s"] == 0
     found = whatif(JOBS, "--config", "NodeName=other CPUs=2\n")
     assert (found["refused"], found["total"]["shut_out"], found["whatif"]["jobs"]) == (2, 2, 1)
+    assert found["total"]["happened_wait_s"] == found["happened"]["mean_wait_s"] == 99
 
 
 def test_a_file_with_no_nodes_changes_only_what_it_names(whatif):
@@ -105,6 +106,14 @@ def test_a_file_with_no_nodes_changes_only_what_it_names(whatif):
     found = whatif(JOBS, "--config", "PartitionName=main MaxTime=5\n")
     assert found["stuck_causes"][0]["cause"] == "PartitionTimeLimit"
     assert whatif(JOBS, "--config", "DownNodes=n1 State=DOWN\n")["stuck"] == 3
+
+
+def test_a_huge_array_that_was_cancelled_stays_one_record(whatif):
+    cancel = Intervention(START + 500, "1", None, ev.Ended(0, Outcome(JobState.CANCELLED)))
+    actions = [arrival(1, 0, 100, array="0-4000000"), cancel]
+    found = whatif(actions, "--accounts", "modify qos normal set MaxJobsPerUser=1")
+    assert found["jobs"] == found["happened"]["jobs"] + 1 < 20
+    assert found["total"]["later"] > 0 == found["total"]["shut_out"]
 
 
 def test_other_limits(whatif):

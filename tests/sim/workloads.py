@@ -92,7 +92,7 @@ def arrival(label, at, run_s, cpus=1, user=0, limit_s=3600, name="job", after=No
 
 def workload(config, actions):
     actions = sorted([*opening(config), *actions], key=lambda action: action.at)
-    return Workload(actions, actions[-1].at, looks_back=True)
+    return Workload(actions, actions[-1].at + 1, looks_back=True)
 
 
 def eventful(seed, count=40):

@@ -1,6 +1,6 @@
 // Plotly reads markup in its labels, so names that users chose go only to `textContent`.
 
-const LINE_COLOURS = ["#2f6fb3", "#e07b18"];
+const LINE_COLOURS = ["#52606d", "#7c3aed"]; // Unlike those of users.
 const MARGIN = { l: 84, r: 12, t: 4, b: 44 };
 const TIMELINE_PX = 210, LINE_PX = 105, GAP_PX = 24, POINTS = 400, NODE_TICKS = 8;
 const FONT = { family: "system-ui, sans-serif", size: 12, color: "#3e4c59" };
