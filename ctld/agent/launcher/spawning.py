@@ -36,7 +36,8 @@ class Spawner:
         try:
             if script is not None and not entries and not self._needs_fork(spawn):
                 # Nothing has run if this fails, and a fork will then find out exactly why.
-                with suppress(OSError, ValueError):
+                # Pythons built for an old C library, as conda's are, cannot do it at all.
+                with suppress(OSError, ValueError, NotImplementedError):
                     return self._spawn_directly(spawn, script)
             if (pid := os.fork()) == 0:
                 child.become(spawn, script, entries, self._failures_writer.fileno())
