@@ -99,7 +99,7 @@ def _register(state: State, registration: Registration, context: Context) -> Ite
     def registered(name: str, old: NodeStatus) -> NodeStatus:
         status = old._replace(responding=True, incarnation=registration.incarnation)
         lack = _shortfall(cluster.layout.groups[name], registration.capacity)
-        if status.reason.startswith(_LOW) and status.reason_uid == SYSTEM_UID:
+        if _is_short(status):
             status = status if lack == status.reason else without(status, drain=True)
         if lack:
             return _drained(status, lack, context.now)
@@ -125,6 +125,10 @@ def _shortfall(group: NodeGroup, found: Capacity | None) -> str:
         if has < needs:
             return f"{_LOW}{what} (reported:{has} < configured:{needs})"
     return ""
+
+
+def _is_short(status: NodeStatus) -> bool:
+    return status.reason.startswith(_LOW) and status.reason_uid == SYSTEM_UID
 
 
 def _silenced(status: NodeStatus, now: float) -> NodeStatus:
@@ -188,6 +192,13 @@ def _update_node(state: State, command: UpdateNode, context: Context) -> Decisio
         raise Refusal("You must specify a reason when DOWNING or DRAINING a node. Request denied")
     if not wanted and not command.reason:
         raise Refusal("No changes specified")
+    for name in names:
+        status = state.cluster.node_status[name]
+        if _is_short(status) and not _TRANSITIONS[wanted](status).drain:
+            raise Refusal(
+                f"node {name} has less than is configured: {status.reason}\n"
+                "It returns by itself once its hardware or the configuration is put right."
+            )
 
     def updated(name: str, old: NodeStatus) -> NodeStatus:
         status = _TRANSITIONS[wanted](old)

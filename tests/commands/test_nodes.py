@@ -62,6 +62,8 @@ def test_a_node_with_less_than_its_configuration_is_drained_until_it_has_enough(
 ):
     register(desk, "g1", capacity=found)
     assert (status(desk, "g1").drain, status(desk, "g1").reason) == (True, reason)
+    with pytest.raises(Refusal, match="less than is configured"):
+        update(desk, "g1", "resume")
     register(desk, "g1", capacity=Capacity(16, 64000, 2))
     assert status(desk, "g1").takes_work
 

@@ -52,13 +52,17 @@ class Publisher:
         world = self._world
         for entry in batch.entries:
             world.count("jobs_submitted", sum(type(e) is ev.Submitted for e in entry.events))
+            world.count(
+                "jobs_requeued", sum(type(e) is ev.Ended and e.requeue for e in entry.events)
+            )
             for event in [event for event in entry.events if type(event) is ev.Started]:
                 world.count("jobs_started")
                 world.count("jobs_backfilled", event.proposer == BACKFILL)
                 if (job := state.jobs.get(event.job_id)) and job.eligible_at is not None:
                     world.observe("wait", entry.time - job.eligible_at)
         for job in finished:
-            world.count(_COUNTERS.get(job.state, "jobs_failed"))
+            if job.id not in state.jobs:
+                world.count(_COUNTERS.get(job.state, "jobs_failed"))
             if job.outcome and (
                 job.state is JobState.NODE_FAIL or job.outcome.reason == LAUNCH_FAILURE
             ):
@@ -99,7 +103,6 @@ def _is_notable(job: Job) -> bool:
 _COUNTERS = {
     "COMPLETED": "jobs_completed",
     "CANCELLED": "jobs_canceled",
-    "REQUEUED": "jobs_requeued",
 }
 
 
