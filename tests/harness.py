@@ -109,16 +109,19 @@ class Cluster:
             process.kill()
             process.wait()
         stop = f"ctld stop --kill-jobs --state-dir {self.state_dir}"
+        crashed = False
         try:
             if self.state_dir.exists():
                 print(self.diagnostics[-8000:])
                 self.run(stop, timeout=30)
+                crashed = "an actor has crashed" in self.diagnostics
         except (AssertionError, subprocess.TimeoutExpired):
             self._kill_controller()
             self.attempt(stop, timeout=30)
             raise
         finally:
             shutil.rmtree(self.folder, ignore_errors=True)
+        assert not crashed, "an actor crashed, though it recovered"
 
     @property
     def pid(self):

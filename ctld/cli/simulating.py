@@ -47,7 +47,9 @@ def simulating(report: Path | None) -> Iterator[None]:
 
 def _check_report(path: Path) -> None:
     if not all(map(importlib.util.find_spec, ("plotly", "jinja2"))):
-        raise Failure("a report needs plotly and jinja2: pip install 'ctld[report]'")
+        raise Failure(
+            "a report needs the extra 'report': in ctld's source, pip install '.[report]'"
+        )
     if path.suffix.lower() not in (".html", ".htm"):  # Nor can a slip then overwrite a trace.
         raise Failure(f"the report's name must end in .html: {path}")
     if path.is_dir() or not os.access(path.parent, os.W_OK):

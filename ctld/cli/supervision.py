@@ -23,4 +23,10 @@ def start_afresh_on_signal(subcommand: str, folder: Path, as_json: bool) -> None
 
     command = [*python_running("ctld.cli.main"), subcommand, "--state-dir", str(folder)]
     command += ["--json-diagnostics"] * as_json
-    signal.signal(signal.SIGUSR2, lambda *_: os.execv(command[0], command))
+
+    def start_afresh(*_: object) -> None:
+        # Ignoring outlasts the exec, so a second signal cannot kill it before it is set up again.
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+        os.execv(command[0], command)
+
+    signal.signal(signal.SIGUSR2, start_afresh)

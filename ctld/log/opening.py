@@ -26,7 +26,10 @@ def checked_url(url: str) -> str:
     if not url.startswith(("postgresql://", "postgres://")):
         raise LogError("The log's URL must begin with postgresql://.")
     if importlib.util.find_spec("psycopg") is None:
-        raise LogError("A log in PostgreSQL needs psycopg: pip install 'ctld[postgres]'")
+        raise LogError(
+            "A log in PostgreSQL needs the extra 'postgres': in ctld's source, "
+            "pip install '.[postgres]'"
+        )
     return url
 
 

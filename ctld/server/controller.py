@@ -52,7 +52,7 @@ def serve(settings: Settings, ready: Callable[[], None]) -> None:
     if process.claim(settings.state_dir) is None:
         raise CannotStart(f"another controller is running in {settings.state_dir}")
     if (settings.state_dir / paths.SOCKET_NAME).exists():
-        log.warning("the last controller here did not stop cleanly; recovering from the log")
+        log.warning("recovering from the log, after a crash or an upgrade in place")
     process.tune()
     try:
         load(settings.config_path)  # A standby must not learn of a bad file only when it is needed.

@@ -96,7 +96,9 @@ class Gate:
         finally:
             # An SSLStream refers to itself, and the collector never looks again at what it has
             # once found alive (see `process.tune`), so each connection would stay for ever.
-            vars(stream).clear()
+            # Once it is closed, nothing reads that reference, even in the node manager.
+            await trio.aclose_forcefully(stream)
+            vars(stream).pop("_handshook", None)
 
     async def _converse(self, stream: Stream) -> None:
         if (greeting := await self._hear_greeting(stream)) is None:
