@@ -114,8 +114,9 @@ def _salvage(state_dir: Path, target: Path) -> Salvaged:
     )
     with source, _new_folder(target), sqlite.drafting(target) as db:
         db.commit(schema.creation(sqlite.COLUMN_TYPES))
-        state = source.state_at(source.pruned_seq())
-        if state.seq:
+        state = State()
+        if pruned := source.pruned_seq():
+            state = source.state_at(pruned)
             _copy_pruned_past(source, db, state)
         _refold(db, state, _intact_commits(source, state.seq, damage.append))
         kept = _copy_intact_blobs(source, db, state)

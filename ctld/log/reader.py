@@ -121,7 +121,11 @@ class Reader:
         return next(later, last)
 
     def snapshots(self) -> list[Snapshot]:
-        return [Snapshot(*row) for row in self.db.rows("SELECT * FROM snapshots ORDER BY seq")]
+        rows = self.db.rows("SELECT * FROM snapshots ORDER BY seq")
+        try:
+            return [codec.check(Snapshot, tuple(row)) for row in rows]
+        except codec.Malformed:
+            raise self.damaged("its list of snapshots is altered") from None
 
     def load(self, stored: Snapshot) -> State | None:
         """None if the controller has thinned it away meanwhile."""
