@@ -94,13 +94,15 @@ class Faults:
         noticed_s = self._rng.uniform(0, min(stall_s, 1))
         self._stage.hinder(noticed_s)
         await trio.sleep(noticed_s)
+        succeeded = controllers.lives.copy()
         controllers.epoch += 1
         controllers.start()
         self._send_agents_searching()
         await trio.sleep_until(old.machine.cut_until)
         self._send_agents_searching()
         await trio.sleep(self._rng.choice((0.2, 3)))
-        controllers.crash(old)  # If no write has told it yet, it sees now that its lock is gone.
+        for life in succeeded:  # If no write has told it yet, it sees now that its lock is gone.
+            controllers.crash(life)
 
     def _send_agents_searching(self) -> None:
         for host in self._hosts:

@@ -73,10 +73,10 @@ class Auditor:
             yield Violation("a request is carried out once", f"{entry.events[0]} came again")
         if entry.request_id:
             self._replies[entry.request_id] = entry.reply
+        self._is_race |= not all(isinstance(event, _HARMLESS_TO_A_PASS) for event in entry.events)
         for event in entry.events:
             self.seq += 1
             self.events[_kind(event)] += 1
-            self._is_race |= not isinstance(event, _HARMLESS_TO_A_PASS)
             job = self.ledger.jobs.get(getattr(event, "array_id", getattr(event, "job_id", 0)))
             yield from self._check_identity(event, job)
             if job:

@@ -117,8 +117,15 @@ def _may_keep(ledger: Ledger, candidate: Candidate) -> set[str]:
     return nodes if len(nodes) >= need.node_count else set()
 
 
+def _is_preempting(ledger: Ledger) -> bool:
+    """A job with victims keeps only their place, and counts against limits as though it ran."""
+    return any(run.stop and run.stop.outcome is JobState.PREEMPTED for _, run in ledger.runs())
+
+
 def check_start(views: Sequence[Ledger], start: Started, at: float) -> Findings:
     """`views` are what the scheduler may have seen. One in which it was right will do."""
+    if any(map(_is_preempting, views)):
+        return
     wronged = _delayed if start.proposer == "Backfill" else _overtaken
     victims: set[int] | None = None
     for view in reversed(views):
@@ -175,8 +182,8 @@ def check_standstill(ledger: Ledger) -> Findings:
     """For a state that has lasted long enough for the schedulers to act."""
     waiting, jobs = list(candidates(ledger)), [job for job, _ in ledger.runs()]
     idle = {node for node in ledger.nodes if resources.free(ledger, node, jobs)["cpu"] > 0}
-    if any(run.stop and run.stop.outcome is JobState.PREEMPTED for _, run in ledger.runs()):
-        return  # A job that has victims waits for them, though it has other candidates.
+    if _is_preempting(ledger):
+        return
     for candidate in waiting if idle else ():
         kept = claim(ledger, candidate)
         if kept is None or len(kept.nodes & idle) < kept.need.node_count:
