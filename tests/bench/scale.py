@@ -18,7 +18,7 @@ from tests.harness import Cluster, wait_until
 
 USERS = range(20_000, 22_000)
 ACCOUNTS = 50
-JOBS_IN_A_REQUEST = 50
+JOBS_IN_A_REQUEST, FEEDERS = 50, 4
 SHAPES = 5000
 
 CONFIG = """
@@ -100,15 +100,16 @@ def counters():
         return controller.call("diagnostics")
 
 
-def top_up(seed, run_s, pending, stop):
+def top_up(options, number, stop):
     """Submit a job for each one that starts, so that the queue stays as long as it is."""
-    submitter = Submitter(seed, run_s)
+    submitter = Submitter(options.seed, options.run_s)
+    submitter.rng.seed(options.seed + number)  # The same shapes, but other jobs.
     while not stop.is_set():
         seen = counters()
-        wanted = pending - int(seen["jobs_pending"])
-        for _ in range(min(wanted // JOBS_IN_A_REQUEST, 40)):
+        wanted = options.jobs - int(seen["jobs_pending"])
+        for _ in range(min(wanted // JOBS_IN_A_REQUEST // FEEDERS, 40)):
             submitter.submit(JOBS_IN_A_REQUEST)
-        time.sleep(0.1)
+        time.sleep(0.2)
 
 
 def probe(submitter, seconds):
@@ -157,10 +158,12 @@ def churn(cluster, options, submitter):
     for partition in ("all", "owners"):
         cluster.run(f"scontrol update PartitionName={partition} State=UP", timeout=600)
     stop = multiprocessing.Event()
-    feeder = multiprocessing.Process(
-        target=top_up, args=(options.seed, options.run_s, options.jobs, stop)
-    )
-    feeder.start()
+    feeders = [
+        multiprocessing.Process(target=top_up, args=(options, number, stop))
+        for number in range(1, FEEDERS + 1)
+    ]
+    for feeder in feeders:
+        feeder.start()
     try:
         wait_until(lambda: counters().get("jobs_completed", 0) > 10_000, patience_s=600)
         controller = psutil.Process(cluster.pid)
@@ -170,7 +173,8 @@ def churn(cluster, options, submitter):
         cpu_s = sum(controller.cpu_times()[:2]) - cpu_s
     finally:
         stop.set()
-        feeder.join()
+        for feeder in feeders:
+            feeder.join()
     gain = {name: after[name] - before.get(name, 0) for name in after}
     rates = [gain[f"jobs_{what}"] / taken_s for what in ("submitted", "started", "completed")]
     row("jobs submitted; started; finished, a second", "; ".join(f"{rate:,.0f}" for rate in rates))
