@@ -158,6 +158,8 @@ class Life:
             await trio.sleep_until(until)
 
     def rows(self, sql: str, *values: Any) -> list[Row]:
+        if self.epoch != self._all.epoch:
+            raise Gone("the connection that held the lock has been ended")
         return self._all.disk.rows(sql, *values)
 
     def commit(self, statements: Sequence[Statement]) -> None:
