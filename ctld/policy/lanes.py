@@ -47,7 +47,9 @@ def outdated_jobs(state: State) -> list[int]:
     if defaulted.any():
         default_s = queue.by_route(lambda route: time_limit_s(cluster, Terms(), route))
         outdated |= defaulted[rows["demand"]] & (rows["limit_s"] != default_s)
-    return queue.jobs_in(outdated)
+    # An array that joined whole must now join a task at a time.
+    arrays = [each for each in state.arrays if each in queue] if gates.over_limit_last else []
+    return list(dict.fromkeys([*queue.jobs_in(outdated), *arrays]))
 
 
 def has_user_limit(cluster: Cluster, route: Route) -> bool:

@@ -73,6 +73,8 @@ class MainPass:
             return False
         if self._times_started(start.job_id) >= queue.count(start.job_id):
             return False
+        if self._evictor and not self._evictor.spares(start.shares, start.route.partition):
+            return False
         self._book(start)
         return True
 

@@ -7,7 +7,7 @@ from ctld.model.cluster import Cluster
 from ctld.model.jobs import Route, Run
 from ctld.model.layout import Ints, Mask
 from ctld.policy.need import Need
-from ctld.policy.placement import Shares, place, take
+from ctld.policy.placement import Shares, fits, place, take
 from ctld.policy.sieve import Candidate
 
 
@@ -70,6 +70,10 @@ class Evictor:
             elif run.started_at + cluster.config.preempt_exempt_s <= now:
                 self._running[job_id] = run
         self.evictions: list[Eviction] = []
+
+    def spares(self, shares: Shares, partition: str) -> bool:
+        """Whether these are left over once those who have chosen their victims have started."""
+        return fits(self._cluster.layout, self._soon_free, shares, partition)
 
     def started(self, shares: Shares, partition: str) -> None:
         take(self._cluster.layout, self._soon_free, shares, partition)

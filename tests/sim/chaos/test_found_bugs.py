@@ -8,12 +8,15 @@ import trio
 from ctld.commands.registry import SYSTEM
 from ctld.commands.starts import Propose
 from ctld.model.jobs import Share
+from ctld.model.queue import OUTSIDE
 from ctld.policy.admission import Start
 from ctld.policy.main_pass import MainPass
+from ctld.policy.slices import finish
 from ctld.sim.chaos import steps
 from ctld.sim.chaos.users import ROOT
 from protocol.framing import pack_frame
 from tests.commands.desk import Desk
+from tests.policy.site import Site
 
 ONE_NODE = "NodeName=n1 CPUs=2\nPartitionName=main Nodes=ALL Default=YES\n"
 TWO_NODES = "NodeName=n[1-2] CPUs=1\nPartitionName=main Nodes=ALL Default=YES\n"
@@ -97,3 +100,28 @@ async def test_an_allocation_is_freed_when_its_client_dies_after_repeating_its_r
         await trio.sleep(1)
     near.close()
     await rig.until(lambda: not rig.ledger.jobs)
+
+
+def test_backfill_leaves_alone_what_a_preempting_job_has_cleared():
+    site = Site(
+        TWO_NODES + "PartitionName=urgent Nodes=ALL PriorityTier=2\n"
+        "PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE\n"
+    )
+    site.add(limit_s=600)
+    site.schedule()
+    site.add(limit_s=600, min_nodes=2, terms={"partitions": ["urgent"]})
+    site.add(limit_s=5)
+    site.run_main()
+    ((_, start),) = site.backfill_pass().starts
+    main = MainPass(site.queue.catalog, site.now)
+    finish(main.run(site.ranked().order.rows))
+    assert not main.adopt(start)
+
+
+def test_an_array_loses_its_place_when_its_user_is_given_a_limit():
+    site = Site(TWO_NODES + "PriorityFlags=OVER_LIMIT_LAST")
+    site.add("cy", 100, min_nodes=2)
+    site.schedule()
+    array = site.add("al", 100, array="1-4")
+    site.sacctmgr("modify qos normal set MaxJobsPerUser=1")
+    assert site.cluster.queue.lanes(array)[0].standing == OUTSIDE
