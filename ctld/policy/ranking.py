@@ -187,13 +187,14 @@ class Order:
     def rows(self) -> Ints:
         """New rows are merged in only here, since that copies the whole order."""
         queue, first, stop = self._queue, self._merged, self._ranked
-        if len(self._rows) > queue.live_rows + queue.live_rows // 16 + 16:
-            self._rows = self._rows[queue.rows["standing"][self._rows] == JOINED]
         self._merged = stop
         if stop - first > 1:
             self._merge(first + sort_rows(-self._keys.real[first:stop], queue.rows[first:stop]))
         elif stop > first and queue.row(first)[-1] == JOINED:
             self._merge(np.array([first]))
+        # After the merge, so that a second reading gives the same as the first.
+        if len(self._rows) > queue.live_rows + queue.live_rows // 16 + 16:
+            self._rows = self._rows[queue.rows["standing"][self._rows] == JOINED]
         return self._rows
 
     def _merge(self, new: Ints) -> None:

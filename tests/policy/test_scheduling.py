@@ -276,3 +276,14 @@ def test_a_forecast_goes_on_learning_past_the_cap_on_starts(monkeypatch):
     monkeypatch.setattr(sieve, "candidate_at", lambda *args: visits.append(1) or look_up(*args))
     assert site.forecast().starts[jobs[MAX_STARTS + 10]].at >= site.now + 59
     assert len(visits) < MAX_STARTS + 10 + site.cluster.config.reserve_depth + 20
+
+
+@pytest.mark.parametrize("gone", range(14, 20))
+def test_a_forecast_finds_a_newcomer_behind_rows_that_have_gone(gone):
+    site = Site(FOUR)
+    jobs = [site.add() for _ in range(gone)]
+    assert len(site.ranked().order.rows) == gone
+    for job in jobs:
+        site.act("hold", job, caller=ROOT)
+    newcomer = site.add()
+    assert site.forecast(newcomer).starts[newcomer].at == site.now
