@@ -24,6 +24,7 @@ class RankedQueue:
 
     def rank(self, now: float) -> Sliced[None]:
         """For a holder that has no priority actor to wait for."""
+        yield from self.catalog.catch_up()  # Ranks that were taken over leave it behind.
         if self.ranker.has_work(now):
             self.order.take((yield from self.ranker.rank(now)))
 

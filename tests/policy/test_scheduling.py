@@ -5,6 +5,7 @@ import pytest
 from ctld.model.jobs import JobState
 from ctld.policy import sieve
 from ctld.policy.main_pass import MAX_STARTS
+from ctld.policy.slices import finish
 from tests.commands.desk import ROOT
 from tests.policy.site import USERS, Site
 
@@ -287,3 +288,11 @@ def test_a_forecast_finds_a_newcomer_behind_rows_that_have_gone(gone):
         site.act("hold", job, caller=ROOT)
     newcomer = site.add()
     assert site.forecast(newcomer).starts[newcomer].at == site.now
+
+
+def test_a_query_can_follow_at_once_on_the_priority_actors_ranks():
+    site = Site(FOUR)
+    job = site.state.jobs[site.add()]
+    standings = site.standings()
+    standings.adopt(finish(site.queue.ranker.rank(site.now)))
+    assert standings.best(job).reason == "None"
