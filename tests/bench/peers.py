@@ -56,6 +56,9 @@ class Slurm(Cluster):
         self.run([*self.peer, "up", self.state_dir, self.config], timeout=120)
         self.env |= {"SLURM_CONF": str(self.state_dir / "slurm.conf"), "PATH": os.defpath}
 
+    def _commands(self, user):
+        return Path("/usr/bin")
+
     def submit_many(self, lines):
         loops = []
         for part in range(4):
