@@ -29,9 +29,12 @@ class Failure(Exception):
         self.bare = bare
 
 
-def run(command: str, main: Callable[[list[str]], int]) -> NoReturn:
+def run(command: str) -> NoReturn:
     """Run a command as this whole process. The interpreter's tear-down is skipped for speed."""
     gc.disable()
+    # msgpack imports `datetime`, which in Python 3.11 builds a copy of this and then drops it.
+    sys.modules["datetime"] = __import__("_datetime")
+    main = __import__(f"clients.{command}", fromlist=["main"]).main
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115  (It is None if closed.)
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):

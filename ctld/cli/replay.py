@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 COMMANDS = ("squeue", "sinfo", "sprio", "sshare", "sacct", "scontrol", "sacctmgr", "seff")
 # By module, since the squeue on PATH may be Slurm's.
-_CLIENT = "from clients import running, {0}; running.run('{0}', {0}.main)"
+_CLIENT = "from clients.running import run; run('{0}')"
 
 
 def replay(
