@@ -4,6 +4,7 @@ It alone proposes starts, and waits to see each proposal in the log before its n
 """
 
 import math
+from collections.abc import Iterator
 
 from ctld.actors.messages import Gap, Proposal
 from ctld.actors.post import BACKFILL, MAIN_SCHEDULER
@@ -13,7 +14,11 @@ from ctld.commands.starts import Propose
 from ctld.policy.admission import Start
 from ctld.policy.main_pass import MainPass
 from ctld.policy.news import News
+from ctld.policy.preemption import Eviction
 from ctld.policy.ranked import RankedQueue
+
+# Other requests wait while the job store carries out one command.
+STARTS_A_COMMAND = 64
 
 
 async def run(world: World) -> None:
@@ -35,18 +40,25 @@ async def run(world: World) -> None:
         with world.timing("main"):
             main = MainPass(queue.catalog, world.now())
             verdict = await world.run_sliced(main.run(queue.order.rows))
-            command = Propose(
-                queue.with_priorities(verdict.starts),
-                _still_good(proposal, queue, main) if proposal else (),
-                tuple(verdict.evictions),
-            )
+            starts = queue.with_priorities(verdict.starts)
+            backfilled = _still_good(proposal, queue, main) if proposal else ()
         proposal = None
-        if command != Propose():
+        for command in _in_parts(starts, backfilled, tuple(verdict.evictions)):
             awaited_seq = (await perform(world, command)).seq
         is_new = gap_version != replica.version or replica.seq < awaited_seq
         if verdict.gap and queue.cluster.config.backfill and is_new:
             gap_version = replica.version
             world.post.tell(BACKFILL, Gap(max(awaited_seq, replica.seq)))
+
+
+def _in_parts(
+    starts: tuple[Start, ...], backfilled: tuple[Start, ...], evictions: tuple[Eviction, ...]
+) -> Iterator[Propose]:
+    while len(starts) > STARTS_A_COMMAND:
+        yield Propose(starts[:STARTS_A_COMMAND])
+        starts = starts[STARTS_A_COMMAND:]
+    if starts or backfilled or evictions:
+        yield Propose(starts, backfilled, evictions)
 
 
 def _still_good(proposal: Proposal, queue: RankedQueue, main: MainPass) -> tuple[Start, ...]:

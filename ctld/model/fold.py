@@ -48,6 +48,6 @@ def apply_to_cluster(cluster: Cluster, payload: bytes) -> Generator[None, None, 
     applied = 0
     for applied, (event, at) in enumerate(_cluster_events(payload), 1):
         CLUSTER_RULES[type(event)](cluster, event, at)
-        if applied % 64 == 0:
+        if applied % 32 == 0:
             yield
     return applied > 0

@@ -18,7 +18,7 @@ from ctld.model.state import State
 from ctld.model.usage import Meter
 from protocol import codec
 
-_ITEMS_IN_A_PART = 2000
+_ITEMS_IN_A_PART = 500
 _ROWS_IN_A_PART = 100_000
 
 

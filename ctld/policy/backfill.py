@@ -34,7 +34,7 @@ class Plan(NamedTuple):
 def backfill(catalog: Catalog, order: Ints, now: float) -> Sliced["BackfillPass"]:
     work = BackfillPass(catalog, now)
     yield from work.run(order)
-    work.try_other_candidates()
+    yield from work.try_other_candidates()
     return work
 
 
@@ -77,7 +77,7 @@ class BackfillPass:
         """Whether no partition with a plan has room for another."""
         return not any(self._depth_left[plan.candidate.route.partition] for plan in self.plans)
 
-    def try_other_candidates(self) -> None:
+    def try_other_candidates(self) -> Sliced[None]:
         """A job's own planned start must not keep it from starting now by another route."""
         queue = self.catalog.queue
         for job_id, (plan, *more) in list(self._planned.items()):
@@ -91,6 +91,7 @@ class BackfillPass:
                 del self._planned[job_id]
             else:
                 self._book(plan)
+            yield
 
     def _block(self, candidate: Candidate) -> bool:
         block = self.admission.block(

@@ -79,7 +79,7 @@ def foresee(
         row, done = order.rows.item(place_in_order), place_in_order
         found[row] = yield from _examine(backfill, candidate_at(catalog, row))
     yield from backfill.run(order.rows[done:], forecasting=True)
-    backfill.try_other_candidates()
+    yield from backfill.try_other_candidates()
     for row in watched:
         if row not in found:
             found[row] = _diagnose(backfill, candidate_at(catalog, row))

@@ -15,7 +15,7 @@ from ctld.policy.need import Need, Reach
 # So few rows are quicker to visit than to filter, and a pass often ends among its first few.
 _FEW_ROWS = 6
 _LARGEST_CHUNK = 32_768
-_VISITS_IN_A_SLICE = 32
+_VISITS_IN_A_SLICE = 12
 # Filtering costs about as much as visiting one in this many of the rows filtered.
 _ROWS_PER_VISIT = 256
 

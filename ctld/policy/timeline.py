@@ -82,9 +82,11 @@ class Timeline:
 
     def lows_by_gap(self, nodes: Ints) -> Ints:
         """What these nodes have for each of `gaps_s`: by gap, resource and node."""
+        return np.maximum(self._least(nodes), 0)
+
+    def _least(self, nodes: Ints) -> Ints:
         slots = [0, *(bisect.bisect_left(self.times, drop) for drop in self._drops)]
-        free = self.free.take(slots, axis=0).take(nodes, axis=2)
-        return np.maximum(np.minimum.accumulate(free), 0)
+        return np.minimum.accumulate(self.free.take(nodes, axis=2).take(slots, axis=0))
 
     def promising_slots(self, nodes: Ints, cpus: int, limit_s: int, first: int) -> list[int]:
         """The slots from `first` on from which these nodes have enough CPUs in all, throughout."""
@@ -111,7 +113,14 @@ class Timeline:
         self._take(self.free[first:last], shares, partition, sign)
         if first and start not in self._drops:
             bisect.insort(self._drops, start)
-        self._lows.clear()
+        if first or not self._bits:
+            self._lows.clear()
+        elif self._lows:  # On many nodes, mending those booked beats working all out again.
+            nodes = np.array([self._layout.index[share.node] for share in shares])
+            for low, on_nodes in zip(
+                self._lows.values(), self._least(nodes)[list(self._lows)], strict=True
+            ):
+                low[:, nodes] = on_nodes
 
     def _take(self, slots: Ints, shares: Shares, partition: str, sign: int) -> None:
         layout = self._layout

@@ -25,7 +25,7 @@ from ctld.policy.slices import finish
 # The priority actor's ranks normally arrive well before these would be made again here.
 _PATIENCE = 4
 _SMALL_QUEUE_ROWS = 10_000
-_SURVEY_KEPT_S = 1.0
+_SURVEY_KEPT_S_PER_ROW = 3e-6
 
 Obstacle = tuple[str, Block | None]
 _CLEAR: Obstacle = "", None
@@ -211,8 +211,9 @@ class Standings:
         """From a dry run of the main pass. On a large queue, one is kept for a moment."""
         state, survey = self._state, self._survey
         if survey and survey.made_under == state.cluster.version:
-            is_large = state.cluster.queue.live_rows > _SMALL_QUEUE_ROWS
-            is_recent = is_large and 0 <= self.now - survey.at < _SURVEY_KEPT_S
+            rows = state.cluster.queue.live_rows
+            kept_s = max(1, rows * _SURVEY_KEPT_S_PER_ROW) if rows > _SMALL_QUEUE_ROWS else 0
+            is_recent = 0 <= self.now - survey.at < kept_s
             if is_recent or (survey.seq, survey.at) == (state.seq, self.now):
                 return survey.reasons
         order = self.ranked.order.rows

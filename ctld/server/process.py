@@ -33,7 +33,8 @@ def tune() -> None:
     # A full collection of a million jobs would stop everything for a second. The state has no
     # cycles, so what has survived one collection is never scanned again.
     gc.freeze()
-    gc.set_threshold(20_000, 1 << 30, 1 << 30)
+    # Jobs that end offset the count of new objects, so a high threshold would let them pile up.
+    gc.set_threshold(2000, 1 << 30, 1 << 30)
     gc.callbacks.append(_freeze_survivors)
 
 

@@ -24,7 +24,7 @@ from protocol import codec
 
 log = structlog.get_logger()
 
-MAX_BATCH = 1000  # Events and replies. One command may go beyond it.
+MAX_BATCH = 250  # Events and replies. One command may go beyond it.
 _RETRY_WHEN_FULL_S = 0.5
 # Alarms are in wall time, which can be stepped, so none is trusted to a longer sleep than this.
 _LONGEST_SLEEP_S = 60.0
