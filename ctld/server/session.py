@@ -123,8 +123,11 @@ class Session:
         async with trio.open_nursery() as nursery:
             for work in works:
                 nursery.start_soon(run, work)
-        if failures:
-            raise failures[0]
+        try:
+            if failures:
+                raise failures[0]
+        finally:
+            failures.clear()  # Its traceback leads back here, and old cycles are never collected.
 
     async def _watch_for_close(self) -> None:
         room = _READ_BYTES  # For later requests, which wait their turn.

@@ -69,3 +69,23 @@ async def test_a_tls_connection_is_freed_without_the_garbage_collector(nursery):
         assert watched() is None
     finally:
         gc.enable()
+
+
+async def test_a_client_that_leaves_during_a_long_wait_leaves_no_cycle(nursery):
+    async def wait(session, envelope):
+        sessions.add(session)
+        await session.while_connected(trio.sleep_forever)
+
+    sessions = weakref.WeakSet()
+    ours, theirs = trio.testing.memory_stream_pair()
+    await ours.send_all(framing.pack_frame({"op": "wait"}))
+    gc.disable()
+    try:
+        nursery.start_soon(Door(World(), {"wait": wait}).serve, theirs, Caller(os.geteuid()))
+        await trio.testing.wait_all_tasks_blocked()
+        assert sessions
+        await ours.aclose()
+        await trio.testing.wait_all_tasks_blocked()
+        assert not sessions
+    finally:
+        gc.enable()

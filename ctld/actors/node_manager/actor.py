@@ -26,7 +26,7 @@ from protocol import codec, hostlist
 
 log = structlog.get_logger()
 
-MAX_ENDS_A_COMMAND = 500
+MAX_ENDS_A_COMMAND = 80
 RETRY_S = 1.0
 ROOM_CHECK_PERIOD_S = 2.0
 _EVENTS = frozenset(kind.__name__ for kind in (Configured, NodesChanged, job_events.Signalled))
@@ -67,12 +67,28 @@ async def run(world: World, arrivals: trio.abc.ReceiveChannel[Arrival], epoch: i
             nursery.start_soon(manager.converse, await arrivals.receive())
 
 
+class _Bell:
+    """An event that can be cleared. The fleet holds it in place of the manager: no cycle."""
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self._event = trio.Event()
+
+    def set(self) -> None:
+        self._event.set()
+
+    async def wait(self) -> None:
+        await self._event.wait()
+
+
 class _Manager:
     def __init__(self, world: World, standing: NodesStanding, epoch: int) -> None:
         self.postman = mail.Postman()
         self._world = world
-        self._has_news = trio.Event()
-        self._fleet = Fleet(standing.config, world.now, lambda: self._has_news.set())
+        self._has_news = _Bell()
+        self._fleet = Fleet(standing.config, world.now, self._has_news.set)
         self._fleet.track(standing.attempts, seen_starting=False)
         self.reminders = mail.Reminders(self._fleet, self.postman, world.now)
         self.reminders.track(standing.attempts.jobs)
@@ -147,7 +163,7 @@ class _Manager:
             if not (fleet.ends or fleet.unwell or fleet.commands):
                 with trio.move_on_at(self._roll.next_news_at):
                     await self._has_news.wait()
-            self._has_news = trio.Event()
+            self._has_news.clear()
             # The ends are taken first: any node that they blame must be drained before it is free.
             ends, fleet.ends = fleet.ends[:MAX_ENDS_A_COMMAND], fleet.ends[MAX_ENDS_A_COMMAND:]
             commands, fleet.commands = fleet.commands, []
