@@ -11,7 +11,7 @@ import signal
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from ctld.agent import messages, tasks, verdicts
+from ctld.agent import messages, tasks, transcripts, verdicts
 from ctld.agent.deadlines import SLACK_S, Deadlines
 from ctld.agent.host import Host
 from ctld.agent.indexes import Indexes
@@ -79,7 +79,8 @@ class Agent:
     def take_output(self) -> tuple[list[orders.Order], list[object]]:
         """Orders for the launcher, which must be sent as one list, and then reports."""
         for run_id, run in self._changed.items():
-            self._orders.append(orders.Keep(run_id, run.memo(), tuple(run.tasks)))
+            # The script's exit always stays, since only a run that has one outlives a reboot.
+            self._orders.append(orders.Keep(run_id, run.memo(), (*run.tasks, BATCH)))
             self.deadlines.set(run_id, run.next_deadline)
         output = self._orders, self._reports
         self._changed, self._orders, self._reports = {}, [], []
@@ -225,7 +226,7 @@ class Agent:
         if run.escalation is Escalation.TERM:
             for task in [task for task in run.tasks if task != NOTICE]:
                 self.order(orders.Signal(run.id, task, signal.SIGCONT, descendants=True))
-                self.order(orders.Signal(run.id, task, signal.SIGTERM, descendants=True))
+                self.order(orders.Signal(run.id, task, signal.SIGTERM, True, kill_follows=True))
             run.escalation, run.escalate_at = Escalation.KILL, self.now() + rules.kill_wait_s
         elif run.escalation is Escalation.KILL:
             for task in run.tasks:
@@ -269,6 +270,8 @@ class Agent:
         kind, node = kind_of(exited.task), run.tasks[exited.task]
         if kind in self.extensions:
             self.extensions[kind].exited(exited, node)
+        elif kind in (PROLOG, EPILOG):
+            transcripts.close(exited, self.host)
         del run.tasks[exited.task]
         problem = verdicts.node_problem(run, exited)
         if kind == BATCH:
@@ -300,10 +303,12 @@ class Agent:
     def _start_hooks(self, run: Run, kind: str, program: str) -> None:
         if program:
             for share in run.launch.shares:
-                self.spawn(run, share.node, tasks.hook(run, kind, program, share))
+                hook = tasks.hook(run, kind, program, share)
+                self.spawn(run, share.node, transcripts.recorded(hook, self.host))
             run.escalation = Escalation.KILL
             run.escalate_at = self.now() + run.launch.rules.hook_timeout_s
 
     def _report_end(self, run: Run) -> None:
         assert run.ended is not None
-        self.report(run.ended._replace(ago_s=self.now() - run.ended_at))
+        # A reboot starts the clock again.
+        self.report(run.ended._replace(ago_s=max(0.0, self.now() - run.ended_at)))

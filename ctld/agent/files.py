@@ -4,6 +4,10 @@ AGENT_PID_FILE = "agent.pid"
 LAUNCHER_PID_FILE = "launcher.pid"
 LAUNCHER_SOCKET = "launcher.sock"
 EPOCH = "epoch"
+TRANSCRIPTS = "transcripts"
+
+# In the state folder of a controller, or of `ctld agent`.
+DAEMON_PID_FILE = "ctld.pid"
 
 # In the state folder of a host that has joined a cluster. Its spool is `LOCAL_SPOOL` too.
 IDENTITY = "identity.pem"

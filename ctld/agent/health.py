@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ctld.agent import tasks, verdicts
+from ctld.agent import tasks, transcripts, verdicts
 from ctld.agent.core import Agent
 from ctld.agent.launcher import orders
 from ctld.agent.messages import CheckHealth, CheckRoom, HasRoom, Unwell
@@ -30,11 +30,13 @@ class HealthChecks:
             if node not in self._checking:
                 self._checking.add(node)
                 task = f"{TASK_KIND}:{node}"
-                self._agent.order(tasks.health_check(_NO_JOB, task, order.program, node, TIMEOUT_S))
+                check = tasks.health_check(_NO_JOB, task, order.program, node, TIMEOUT_S)
+                self._agent.order(transcripts.recorded(check, self._agent.host))
 
     def exited(self, exited: orders.Exited, node: str) -> None:
         node = exited.task.partition(":")[2]
         self._checking.discard(node)
+        transcripts.close(exited, self._agent.host)
         if failure := verdicts.failure(exited):
             self._agent.report(Unwell(node, f"Health check failed: {failure}"))
         if not self._checking:

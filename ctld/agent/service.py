@@ -11,7 +11,7 @@ import attrs
 import structlog
 import trio
 
-from ctld.agent import health, link, messages, steps
+from ctld.agent import health, link, messages, steps, transcripts
 from ctld.agent.core import Agent, Extension
 from ctld.agent.host import Host
 from ctld.agent.launcher import orders
@@ -95,6 +95,7 @@ class _Service:
         for memo in filter(None, inventory.memos):
             self.agent.restore(memo)
         self._notice(exits)
+        transcripts.sweep(settings.host, self.agent.runs)
 
     async def act(self) -> None:
         """Carry out whatever has been decided, and sleep until there is more or a deadline."""

@@ -60,7 +60,10 @@ class StoredFence(service.Fence):
         super().__init__(int(self._path.read_text()) if self._path.exists() else 0)
 
     def raise_to(self, epoch: int) -> None:
-        handover.replace_durably(str(self._path), b"%d\n" % epoch)
+        try:
+            handover.replace_durably(str(self._path), b"%d\n" % epoch)
+        except OSError as error:  # A full disk must not keep the agent from its new leader.
+            log.warning("the leader's epoch could not be written down", cause=str(error))
         super().raise_to(epoch)
 
 
@@ -150,9 +153,8 @@ async def serve(
     returns after `tries` launchers in a row have ended as they started.
     """
     allow_many_files()
-    host = attrs.evolve(settings.host, spool_has_room=lambda: _has_room(spool))
+    host = attrs.evolve(settings.host, spool=spool, spool_has_room=lambda: _has_room(spool))
     settings = attrs.evolve(settings, host=host)
-    settings = attrs.evolve(settings, host=attrs.evolve(settings.host, spool=spool))
     failures = 0
     while failures < tries:
         await trio.sleep(min(failures * _RESTART_PAUSE_S, _LONGEST_RESTART_PAUSE_S))

@@ -4,11 +4,13 @@ import os
 import pwd
 import signal
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
+import structlog.testing
 
-from ctld.agent import messages
+from ctld.agent import messages, spool
 from ctld.agent.messages import Cause, Target
 from tests.agent.stand import is_gone, processes_in, text, until
 from tests.harness import needs_root
@@ -118,6 +120,15 @@ async def test_a_child_may_finish_handling_term_after_its_shell_has_died(node, f
     assert "DUE TO PREEMPTION ***" in text(folder / "out")
 
 
+async def test_a_term_that_stops_nothing_spares_no_leftovers(node, folder):
+    script = "trap 'exit 3' TERM; (trap '' TERM; exec sh -c 'echo $$ >pid; exec sleep 600') & wait"
+    job = node.launch(script).job
+    (leftover,) = await processes_in(folder / "pid")
+    node.send(messages.Signal(job, 0, signal.SIGTERM, Target.ALL))
+    await until(lambda: is_gone(leftover))
+    assert (await node.report()).code == 3
+
+
 @pytest.mark.parametrize("script", ["{}", "({}); true"])
 async def test_what_ignores_term_is_killed(node, folder, script):
     node.rules = node.rules._replace(kill_wait_s=0.1)
@@ -164,6 +175,20 @@ async def test_an_exit_outlives_the_agent_and_then_the_launcher(node, folder):
     assert text(folder / "pid").count("\n") == 1
 
 
+async def test_an_end_that_the_log_lacks_outlives_a_reboot(node, folder):
+    job = node.launch("echo $PPID >pid; exit 5").job
+    await node.report()
+    (launcher,) = await processes_in(folder / "pid")
+    await node.kill()
+    await until(lambda: is_gone(launcher))
+    handover, boot_id = folder / "spool/handover", text(Path("/proc/sys/kernel/random/boot_id"))
+    handover.write_bytes(handover.read_bytes().replace(boot_id.encode(), b"0" * len(boot_id)))
+    hello = await node.start()
+    assert hello.incarnation != node.hello.incarnation
+    assert hello.held == ((job, 0),)
+    assert (await node.report()).code == 5
+
+
 async def test_a_killed_launcher_takes_its_jobs_along_and_the_agent_says_so(node, folder):
     node.launch("echo $PPID >pid; setsid sleep 600 & echo $! >>pid; wait")
     launcher, job = await processes_in(folder / "pid", 2)
@@ -191,6 +216,35 @@ async def test_a_health_check_reports_the_nodes_that_fail_it(node, folder):
     check = program(folder, "check", '[ "$SLURMD_NODENAME" = n1 ] || exit 4')
     node.send(messages.CheckHealth(check, ("n1", "n2")))
     assert await node.report() == messages.Unwell("n2", "Health check failed: exit code 4")
+
+
+async def test_what_a_failed_program_said_goes_to_the_diagnostics_alone(node, folder):
+    hook = program(folder, "hook", "seq 10000; echo no scratch >&2; exit 4")
+    node.rules = node.rules._replace(prolog=hook, epilog=program(folder, "fine", "echo fine"))
+    with structlog.testing.capture_logs() as logged:
+        assert (await node.run("true")).unwell == (("n1", "Prolog error: exit code 4"),)
+        node.send(messages.CheckHealth(hook, ("n2",)))
+        await node.report()
+    assert [(each["program"], each["node"], each.get("job")) for each in logged] == [
+        ("prolog", "n1", 1),
+        ("health", "n2", None),
+    ]
+    for each in logged:
+        assert each["output"].endswith("10000\nno scratch") and len(each["output"]) <= 2000
+    assert not list((folder / "spool/transcripts").iterdir())
+
+
+async def test_a_prolog_runs_though_its_output_cannot_be_kept(node, folder):
+    (folder / "spool/transcripts").touch()
+    node.rules = node.rules._replace(prolog=program(folder, "hook", "echo fine"))
+    assert (await node.run("true")).cause is Cause.EXITED
+
+
+def test_an_epoch_that_cannot_be_written_down_still_fences(folder):
+    (folder / "epoch.new").mkdir()
+    fence = spool.StoredFence(folder)
+    fence.raise_to(2)
+    assert fence.epoch == 2
 
 
 @needs_root

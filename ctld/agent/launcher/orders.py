@@ -65,6 +65,8 @@ class Signal(NamedTuple):
     task: str
     number: int
     descendants: bool
+    kill_follows: bool = False
+    """After such a TERM, what the task leaves behind has until the KILL."""
 
 
 class Freeze(NamedTuple):

@@ -1,7 +1,7 @@
 """The launcher's children: starting, signalling and reaping them, and what they leave behind.
 
 Orphans come to the launcher, and their marks say whose they are. When a task ends, its orphans are
-killed, and its exit is announced once they are gone. After a TERM they have until the KILL.
+killed, and its exit is announced once they are gone. In a stop, they have until the KILL.
 """
 
 import errno
@@ -162,8 +162,10 @@ class Parent:
             return
         self._survey()
         processes.send(self._processes(task), order.number)
-        if order.number in (signal.SIGTERM, signal.SIGKILL):
-            task.warned = order.number == signal.SIGTERM
+        if order.number == signal.SIGTERM and order.kill_follows:
+            task.warned = True
+        elif order.number == signal.SIGKILL:
+            task.warned = False
             task.patience_ends = time.monotonic() + LEFTOVER_PATIENCE_S
 
     def _freeze(self, order: Freeze) -> None:

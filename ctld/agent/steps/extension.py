@@ -233,9 +233,10 @@ class Steps:
             return
         names = {task_name(part, rank) for rank in note.running}
         unborn = [spawn.task for spawn in run.deferred if spawn.task in names]
+        is_stopping = note.stop_grace_s < math.inf
         for name in sorted(names.difference(unborn)):
-            self._agent.order(orders.Signal(run.id, name, number, descendants=True))
-        if note.stop_grace_s < math.inf:
+            self._agent.order(orders.Signal(run.id, name, number, True, kill_follows=is_stopping))
+        if is_stopping:
             run.deferred = tuple(spawn for spawn in run.deferred if spawn.task not in names)
             for name in unborn:
                 self._agent.exited(orders.Exited(run.id, name, signal=number))
