@@ -7,6 +7,7 @@ over raises the epoch, which each write checks under a row lock.
 import contextlib
 import functools
 import itertools
+import logging
 import re
 import threading
 from collections.abc import Iterable, Iterator
@@ -55,6 +56,9 @@ WHERE locktype = 'advisory' AND granted AND (classid, objid, objsubid) = (0, {_L
 AND database = datid AND datname = current_database() AND wait_event_type = 'Client'
 AND state_change < clock_timestamp() - interval '{SILENCE_S} s'"""
 _DAMAGE = (psycopg.errors.DataCorrupted, psycopg.errors.IndexCorrupted)
+
+# It warns on standard error of failures in tidying up after an error, which is itself reported.
+logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
 
 class PostgresDatabase:
