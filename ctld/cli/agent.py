@@ -115,13 +115,17 @@ def _run(folder: Path, json_diagnostics: bool, ready: Callable[[], None]) -> Non
 
     from ctld.agent import diagnostics
     from ctld.agent.remote.daemon import serve
+    from ctld.agent.remote.greetings import Denied
 
     membership = _load(folder)
     _claim(folder)
     diagnostics.set_up(json_diagnostics)
     os.environ.pop(TOKEN_VARIABLE, None)  # It is spent.
     supervision.start_afresh_on_signal("agent", folder, json_diagnostics)
-    trio.run(serve, folder, membership, ready)
+    try:
+        trio.run(serve, folder, membership, ready)
+    except Denied as denial:
+        raise Failure(str(denial)) from None
 
 
 def register(app: typer.Typer) -> None:

@@ -28,6 +28,17 @@ def state_folder(given: Path | None) -> Path:
     return (given or usual).absolute()
 
 
+def is_listening(folder: Path) -> bool:
+    """The socket's file alone may be one that a crash has left."""
+    from clients.connection import Connection
+
+    try:
+        Connection(str(folder / SOCKET_NAME)).close()
+    except (FileNotFoundError, ConnectionRefusedError):
+        return False
+    return True
+
+
 def fail(message: object) -> NoReturn:
     report("ctld", Failure(str(message)))
     raise typer.Exit(1)

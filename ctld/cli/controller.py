@@ -13,11 +13,10 @@ import typer
 from clients.running import Failure, warn
 from ctld.agent import files
 from ctld.cli import daemon, supervision
-from ctld.cli.common import StateDir, fail, reporting_failures, state_folder
+from ctld.cli.common import StateDir, fail, is_listening, reporting_failures, state_folder
 from protocol import hostlist, paths
 
 DIAGNOSTICS_NAME = "ctld.log"
-PID_NAME = "ctld.pid"
 CHOICES_NAME = "started-with.json"
 
 ConfigFile = Annotated[
@@ -67,7 +66,11 @@ def start(
     with reporting_failures():
         run = _prepare(folder, config, local_nodes, emulate_nodes, json_diagnostics)
         daemon.run_in_background(run, folder / DIAGNOSTICS_NAME)
-    announce("ctld", folder)
+        leads = is_listening(folder)
+    if leads:
+        announce("ctld", folder)
+    else:
+        print(f"ctld is standing by, and opens its socket once it leads. Its state is in {folder}")
 
 
 def announce(what: str, folder: Path) -> None:
@@ -110,7 +113,7 @@ def stop(
         fail(f"there is no state folder at {folder}")
     with reporting_failures():
         try:
-            was_running = daemon.terminate(folder / PID_NAME)
+            was_running = daemon.terminate(folder / files.DAEMON_PID_FILE)
         except PermissionError:
             raise Failure(
                 f"only root or the user who started it ({folder.owner()}) can stop it"

@@ -30,7 +30,7 @@ def run_in_background(serve: Callable[[Callable[[], None]], None], diagnostics: 
     while news != _READY and (more := os.read(reader, 65536)):
         news += more
     if news != _READY:
-        raise Failure(news.decode() or f"the controller ended as it started: see {diagnostics}")
+        raise Failure(news.decode() or f"it ended as it started: see {diagnostics}")
 
 
 def _detach(output: int) -> None:

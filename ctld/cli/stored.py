@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from clients.running import Failure
-from ctld.cli.common import reporting_failures
+from ctld.cli.common import is_listening, reporting_failures
 from protocol.paths import SOCKET_NAME
 
 
@@ -44,14 +44,11 @@ def ask_controller(folder: Path, op: str, **fields: object) -> Any:
     """The last page of the reply, in a list. The list is empty if no controller listens there."""
     import os
 
-    from clients.connection import Connection, Controller
+    from clients.connection import Controller
     from protocol.paths import SOCKET_VARIABLE
 
-    socket = str(folder / SOCKET_NAME)
-    try:
-        Connection(socket).close()
-    except (FileNotFoundError, ConnectionRefusedError):
+    if not is_listening(folder):
         return []
-    os.environ[SOCKET_VARIABLE] = socket
+    os.environ[SOCKET_VARIABLE] = str(folder / SOCKET_NAME)
     with contextlib.closing(Controller()) as controller:
         return [controller.wait(op, **fields)]

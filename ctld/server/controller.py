@@ -87,7 +87,7 @@ async def _run(
         handlers: dict[str, Handler] = {}
         door = clients.Door(world, handlers)
         ports = Ports(world, door, arrive, nursery)
-        handlers |= operations(supervisor, settings.config_path, ports.configure)
+        handlers |= operations(supervisor, settings.config_path, ports.moving_to)
         handlers |= ports.operations()
         nursery.start_soon(supervisor.run)
         nursery.start_soon(_watch, event_log)
@@ -96,7 +96,7 @@ async def _run(
         if refusal:
             raise CannotStart(f"the configuration cannot be put in force: {refusal}")
         try:
-            await ports.configure(loaded.config)
+            await ports.open(loaded.config)
         except Refusal as error:
             raise CannotStart(str(error)) from None
         nursery.start_soon(trio.serve_listeners, door.serve_local, [listener])

@@ -1,6 +1,7 @@
 """The requests that the server itself carries out, because they act on the controller."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 
 import attrs
@@ -33,9 +34,9 @@ class _PruneLog:
 def operations(
     supervisor: Supervisor,
     config_path: Path | None,
-    prepare: Callable[[Config], Awaitable[None]] | None = None,
+    changing_to: Callable[[Config], AbstractAsyncContextManager[object]] = nullcontext,
 ) -> dict[str, Handler]:
-    """`prepare` sees a new configuration before it is put in force, and may raise `Refusal`."""
+    """A new configuration is put in force within `changing_to`, which may raise `Refusal`."""
 
     async def reconfigure(session: Session, envelope: Envelope) -> None:
         await session.require(Action.RECONFIGURE)
@@ -43,9 +44,8 @@ def operations(
             loaded = await trio.to_thread.run_sync(load, config_path)
         except ConfigError as error:
             raise Refusal(str(error), "configuration") from None
-        if prepare:
-            await prepare(loaded.config)
-        await session.ask(Perform(codec.encode(Configure(loaded.config)), session.caller))
+        async with changing_to(loaded.config):
+            await session.ask(Perform(codec.encode(Configure(loaded.config)), session.caller))
         await session.send(accepted([str(note) for note in loaded.ignored]))
 
     async def kill_actor(session: Session, envelope: Envelope) -> None:

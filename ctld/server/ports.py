@@ -1,6 +1,7 @@
 """The TCP ports, of which there are none until the configuration asks, and the hosts' requests."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 import structlog
@@ -70,21 +71,30 @@ class Ports:
         self, world: World, door: Door, arrive: trio.abc.SendChannel[Arrival], nursery: trio.Nursery
     ) -> None:
         self._world, self._door, self._arrive = world, door, arrive
+        self._nursery = nursery
         self._gate: Gate | None = None
         self._config = Config()
         self._changing = trio.Lock()
         self._agents = _Port("AgentListen", self._serve_agents, nursery)
         self._metrics = _Port("MetricsListen", self._serve_metrics, nursery)
 
-    async def configure(self, config: Config) -> None:
-        """Raises `Refusal`, with the ports as they were."""
+    async def open(self, config: Config) -> None:
+        async with self.moving_to(config):
+            pass
+
+    @asynccontextmanager
+    async def moving_to(self, config: Config) -> AsyncIterator[None]:
+        """After a `Refusal`, its own or the body's, the ports are as they were."""
         async with self._changing:
             try:
                 await self._follow(config)
+                yield
             except Refusal:
                 await self._follow(self._config)
                 raise
             self._config = config
+            if self._gate and not config.agent_listen:
+                self._gate.cut_off_all()
 
     async def _follow(self, config: Config) -> None:
         if config.agent_listen:
@@ -99,7 +109,8 @@ class Ports:
         assert self._gate
         listeners = await trio.open_tcp_listeners(address.port, host=address.host or None)
         bound()
-        await trio.serve_listeners(self._gate.serve, listeners)
+        # Connections outlive the port, since the request to move it may have come by one.
+        await trio.serve_listeners(self._gate.serve, listeners, handler_nursery=self._nursery)
 
     async def _serve_metrics(self, address: Address, bound: Callable[[], None]) -> None:
         from ctld.server import metrics

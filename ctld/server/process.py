@@ -9,12 +9,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-PID_NAME = "ctld.pid"
+from ctld.agent.files import DAEMON_PID_FILE
 
 
 def claim(state_dir: Path) -> int | None:
     """Lock the pid file until the descriptor is closed. None if another has it."""
-    descriptor = os.open(state_dir / PID_NAME, os.O_RDWR | os.O_CREAT, 0o644)
+    descriptor = os.open(state_dir / DAEMON_PID_FILE, os.O_RDWR | os.O_CREAT, 0o644)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -32,9 +32,7 @@ def test_an_expired_certificate_is_refused(site):
         return "certificate has expired" in leader.diagnostics
 
     wait_until(is_refused_as_expired)
-    host.restart()
-    wait_until(lambda: "has expired: join again" in host.diagnostics)
-    host.stop()
+    assert "has expired: join again" in host.refused(host.agent("--background"))
 
 
 def test_a_revoked_certificate_is_refused_by_the_next_leader_too(site):

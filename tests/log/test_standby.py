@@ -3,6 +3,8 @@
 import contextlib
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -51,6 +53,18 @@ def test_a_database_without_room_refuses_one_commit_and_takes_the_next(url, tmp_
         assert Story(log).submit() == 1
 
 
+def test_a_lost_database_is_reported_once_and_not_by_the_driver_too(url):
+    program = f"""
+from ctld.log.postgres import PostgresDatabase, LogFailed
+try:
+    PostgresDatabase({url!r}).commit([("SELECT pg_terminate_backend(pg_backend_pid())", ())] * 999)
+except LogFailed:
+    print("failed")
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("failed\n", "")
+
+
 def test_a_database_that_has_lost_its_end_is_refused(url, tmp_path):
     with contextlib.closing(open_log(folder_for(url, tmp_path))) as log:
         Story(log).submit()
@@ -82,7 +96,7 @@ def test_a_moved_log_survives_a_kill_a_pause_and_a_database_crash(
     first.run(f"ctld log move {url}")
     first.restart()
     second.run(f"ctld log use {url}")
-    second.start(nodes="emulated")
+    assert "standing by" in second.run(f"ctld start --emulate-nodes --config {first.config}")
     jobs.append(first.submit("-H"))
     assert not second.socket.exists()
 

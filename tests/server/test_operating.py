@@ -49,6 +49,15 @@ def test_ports_follow_the_configuration(module_cluster):
     assert ports_of(cluster) == set()
 
 
+def test_a_configuration_that_is_refused_moves_no_port(cluster):
+    port = free_port()
+    cluster.reconfigure(DEFAULT_CONFIG + f"AgentListen=127.0.0.1:{port}")
+    cluster.wait_for_state(cluster.submit("-w n4"), "RUNNING")
+    cluster.config.write_text("NodeName=n1")
+    assert "n4 cannot be removed" in cluster.refused("scontrol reconfigure")
+    assert ports_of(cluster) == {port}
+
+
 def test_metrics(module_cluster):
     cluster, port = module_cluster, free_port()
     cluster.reconfigure(DEFAULT_CONFIG + f"MetricsListen=127.0.0.1:{port}")

@@ -6,6 +6,7 @@ import pwd
 import pytest
 
 from tests.harness import ME, needs_root, wait_until
+from tests.hosts import token_for
 
 NOBODY = pwd.getpwnam("nobody")
 JOB = {"blobs": [b"#!/bin/sh\n"], "jobs": [{"script": 0, "hold": True}]}
@@ -127,3 +128,31 @@ def test_revoking_cuts_a_host_off_at_once(site, n2):
     site.head.run("ctld revoke n2")
     wait_until(lambda: "has been revoked" in n2.diagnostics)
     assert "has been revoked" in n2.request_as(os.getuid(), os.getgid(), "ping")["error"]
+
+
+def test_a_revoked_host_says_so_to_its_commands_and_does_not_start_again(site):
+    host = site.join("retired", "--login")
+    host.run("sinfo")
+    site.head.run("ctld revoke retired")
+    wait_until(lambda: "has been revoked" in host.diagnostics)
+    assert "has been revoked" in host.refused("squeue", env={"CTLD_TIMEOUT": "3600"})
+    assert "host=retired" in site.head.diagnostics.rpartition("an agent has left")[2]
+    host.stop()
+    assert "has been revoked" in host.refused(host.agent("--background"))
+    assert not host.socket.exists()
+    host.join(token_for(site.head, "retired", "--login")).run("sinfo")
+
+
+def test_the_agents_port_can_be_moved_through_itself(site, login):
+    site.head.config.write_text(site.config.replace("127.0.0.1", "localhost"))
+    login.run("scontrol reconfigure", env={"CTLD_TIMEOUT": "10"})
+    site.head.reconfigure(site.config)
+    login.stop()
+    login.restart()
+    login.run("sinfo")
+
+
+def test_closing_the_agents_port_cuts_off_its_hosts(site, login):
+    site.head.reconfigure(site.config.partition("AgentListen")[0])
+    assert "has no controller" in login.refused("squeue", env={"CTLD_TIMEOUT": "2.5"})
+    site.head.reconfigure(site.config)

@@ -1,8 +1,7 @@
 """The node manager's tasks: one for the mailbox, one for the log, and one for each connection."""
 
 import math
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import structlog
 import trio
@@ -10,7 +9,7 @@ import trio
 from ctld.actors import post
 from ctld.actors.messages import NodesCommitted, NodesStanding, Perform, Subscribe
 from ctld.actors.node_manager import mail
-from ctld.actors.node_manager.fleet import Agent, Fleet
+from ctld.actors.node_manager.fleet import Fleet
 from ctld.actors.node_manager.roll import Arrival, Roll, Session, Unwelcome
 from ctld.actors.node_manager.steps import StepRelay
 from ctld.actors.world import World
@@ -33,23 +32,6 @@ _EVENTS = frozenset(kind.__name__ for kind in (Configured, NodesChanged, job_eve
 _NO_NEWS = NodesHeard()
 
 
-class Extension(Protocol):
-    """Traffic with agents that is not about batch jobs."""
-
-    def letter(self, letter: post.Letter) -> None: ...
-
-    def report(self, agent: Agent, message: object) -> None: ...
-
-    def committed(self, message: NodesCommitted) -> None: ...
-
-    def connected(self, agent: Agent) -> None: ...
-
-    async def serve(self) -> None: ...
-
-
-EXTENSIONS: tuple[Callable[[World, Fleet], Extension], ...] = (StepRelay,)
-
-
 async def run(world: World, arrivals: trio.abc.ReceiveChannel[Arrival], epoch: int = 0) -> None:
     """Connections end with the actor, and their agents dial again."""
     standing = codec.decode(await world.post.ask(post.JOB_STORE, Subscribe(post.NODE_MANAGER)))
@@ -61,8 +43,7 @@ async def run(world: World, arrivals: trio.abc.ReceiveChannel[Arrival], epoch: i
         nursery.start_soon(manager.check_room)
         nursery.start_soon(manager.postman.deliver)
         nursery.start_soon(manager.reminders.serve)
-        for extension in manager.extensions:
-            nursery.start_soon(extension.serve)
+        nursery.start_soon(manager.steps.serve)
         while True:
             nursery.start_soon(manager.converse, await arrivals.receive())
 
@@ -93,7 +74,7 @@ class _Manager:
         self.reminders = mail.Reminders(self._fleet, self.postman, world.now)
         self.reminders.track(standing.attempts.jobs)
         self._roll = Roll(self._fleet, standing.node_status, epoch)
-        self.extensions = [make(world, self._fleet) for make in EXTENSIONS]
+        self.steps = StepRelay(world, self._fleet)
         self._reconfigured = trio.Event()
         self._spool_filled = trio.Event()
 
@@ -103,8 +84,7 @@ class _Manager:
             if isinstance(letter.message, NodesCommitted):
                 self._committed(letter.message)
             else:
-                for extension in self.extensions:
-                    extension.letter(letter)
+                self.steps.letter(letter)
 
     def _committed(self, commit: NodesCommitted) -> None:
         events = [event for event, _ in decode_events(commit.payload, _EVENTS)]
@@ -119,8 +99,7 @@ class _Manager:
         for event in events:
             if isinstance(event, job_events.Signalled):
                 self._signal(event, commit)
-        for extension in self.extensions:
-            extension.committed(commit)
+        self.steps.committed(commit)
         if events or self._fleet.ends:
             self._has_news.set()
 
@@ -172,8 +151,7 @@ class _Manager:
                 await self._perform(news)
             for session, nodes in sessions.items():
                 if self._roll.registered(session, nodes):
-                    for extension in self.extensions:
-                        extension.connected(session.agent)
+                    self.steps.connected(session.agent)
             for command in commands:
                 await self._perform(command)
             if ends:
@@ -222,10 +200,12 @@ class _Manager:
                     raise Unwelcome("an agent must begin with Hello")
                 session = self._roll.arrive(arrival, hello, line)
             except link.LinkDown as error:
-                log.info("a connection ended before its agent spoke", cause=str(error))
+                log.info(
+                    "a connection ended before its agent spoke", host=arrival.host, cause=str(error)
+                )
                 return
             except Unwelcome as error:
-                log.warning("an agent was turned away", cause=str(error))
+                log.warning("an agent was turned away", host=arrival.host, cause=str(error))
                 line.post(messages.Rejected(str(error)))
                 await line.flush()
                 return
@@ -234,7 +214,7 @@ class _Manager:
             cause = await line.serve(lambda reports: self._hear(session, reports))
             self._roll.leave(session)
             self._has_news.set()
-        log.info("an agent has left", node=min(session.agent.nodes, default=""), cause=cause)
+        log.info("an agent has left", host=arrival.host, cause=cause)
 
     def _hear(self, session: Session, reports: list[Any]) -> None:
         agent = session.agent
@@ -250,8 +230,7 @@ class _Manager:
                 case messages.HasRoom():
                     self._roll.have_room |= agent.nodes.intersection(report.nodes)
                 case _:
-                    for extension in self.extensions:
-                        extension.report(agent, report)
+                    self.steps.report(agent, report)
         if self._fleet.ends or self._fleet.unwell or self._roll.have_room:
             self._has_news.set()
         return None

@@ -32,6 +32,8 @@ class Arrival:
     on_closed: Callable[[], None] = lambda: None
     hurried: bool = False
     """Whether there is a standby to turn to, so that it pays to notice a silent leader soon."""
+    host: str = "localhost"
+    """For the diagnostics."""
 
 
 @attrs.define(eq=False)

@@ -55,6 +55,10 @@ class Refused(ConnectionError):
     """The controller said no."""
 
 
+class Denied(Refused):
+    """This host's token or certificate is no good, so asking again will not help."""
+
+
 async def send(stream: trio.abc.Stream, greeting: Greeting) -> None:
     await stream.send_all(framing.frame(codec.encode(greeting)))
 
@@ -64,6 +68,8 @@ async def ask(stream: trio.abc.Stream, greeting: Greeting) -> Any:
     match framing.unpack_body(await receive(stream)):
         case {"ok": value}:
             return value
+        case {"error": str(cause), "code": "denied"}:
+            raise Denied(cause)
         case {"error": str(cause)}:
             raise Refused(cause)
     raise framing.FrameError("the answer is not a controller's")

@@ -46,17 +46,24 @@ class Membership:
         self, keyring: Keyring, identity: Identity, controllers: Sequence[Address]
     ) -> None:
         self.identity = identity
+        self.denial = ""
+        """Why the host is shut out, if it is. A restored backup may yet let it in again."""
         self._keyring = keyring
         self._controllers = list(controllers)
         self._leader = controllers[0]
 
     async def connect(self) -> trio.abc.Stream:
         """A stream for the agent's link. Raises ConnectionError."""
-        if self.identity.has_expired:
-            raise ConnectionError("this host's certificate has expired: join again")
-        self._leader, stream, listed = await dialling.greet_leader(
-            self._controllers, self.identity.context, greetings.Serve()
-        )
+        try:
+            if self.identity.has_expired:
+                raise greetings.Denied("this host's certificate has expired")
+            self._leader, stream, listed = await dialling.greet_leader(
+                self._controllers, self.identity.context, greetings.Serve()
+            )
+        except greetings.Denied as error:
+            self.denial = f"{error}: join again, with a new token from 'ctld token'"
+            raise greetings.Denied(self.denial) from None
+        self.denial = ""
         # The address that has just worked stays, since it may be a name that only this host uses.
         controllers = list(dict.fromkeys([*map(parse_address, listed), self._leader]))
         if controllers != self._controllers:

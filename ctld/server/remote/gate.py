@@ -76,6 +76,9 @@ class Gate:
                 if holder != but:
                     scope.cancel()
 
+    def cut_off_all(self) -> None:
+        self.cut_off(self._admitted)
+
     async def serve(self, tcp: trio.SocketStream) -> None:
         stream = trio.SSLStream(tcp, self._context, server_side=True)
         peer = ""
@@ -168,9 +171,7 @@ class Gate:
                 )
             case greetings.Serve():
                 await stream.send_all(framing.frame(accepted(self.controllers)))
-                await self._hand_to_node_manager(
-                    stream, frozenset([holder.host] if is_node else [])
-                )
+                await self._hand_to_node_manager(stream, holder.host, is_node)
 
     async def _check(self, holder: Holder, for_root: bool = False) -> bool:
         return bool(
@@ -179,10 +180,12 @@ class Gate:
             )
         )
 
-    async def _hand_to_node_manager(self, stream: Stream, nodes: frozenset[str]) -> None:
-        closed = trio.Event()
+    async def _hand_to_node_manager(self, stream: Stream, host: str, is_node: bool) -> None:
+        closed, nodes = trio.Event(), frozenset([host] if is_node else [])
         hurried = len(self.controllers) > 1
-        await self._arrive.send(Arrival(stream, nodes, on_closed=closed.set, hurried=hurried))
+        await self._arrive.send(
+            Arrival(stream, nodes, on_closed=closed.set, hurried=hurried, host=host)
+        )
         try:
             await closed.wait()
         finally:  # If the host is revoked, this is how the node manager finds out.
