@@ -83,11 +83,12 @@ def main(argv: list[str]) -> int:
         print("\n".join(FIELDS))
         return 0
     columns = _columns(values)
-    shares = connection.call(
+    pages = connection.pages(
         "shares",
         users=() if "all" in values else values.get("users") or [display.user_name(os.geteuid())],
         accounts=[name.lower() for name in values.get("accounts", ())],
     )
+    shares = [share for page in pages for share in page]
     if "Users" in values:
         shares = [share | {"depth": 0} for share in shares if share["user"]]
     if "json" in values:

@@ -124,12 +124,12 @@ QOS_COLUMNS = _table({
 _MAXIMA = "MaxJobs MaxNodes MaxCPUs MaxSubmit MaxWall MaxCPUMins QOS DefaultQOS"
 FORMATS = {
     "account": "Account Description Organization",
-    "account withassoc": "Cluster ParentName User Share Priority GrpJobs GrpNodes GrpCPUs GrpMem"
-    f" GrpSubmit GrpWall GrpCPUMins {_MAXIMA}",
-    "account withcoord": "Coordinators",
+    "account withassociations": "Cluster ParentName User Share Priority GrpJobs GrpNodes GrpCPUs"
+    f" GrpMem GrpSubmit GrpWall GrpCPUMins {_MAXIMA}",
+    "account withcoordinators": "Coordinators",
     "user": "User DefaultAccount AdminLevel",
-    "user withassoc": f"Cluster Account Partition Share Priority {_MAXIMA}",
-    "user withcoord": "Coordinators",
+    "user withassociations": f"Cluster Account Partition Share Priority {_MAXIMA}",
+    "user withcoordinators": "Coordinators",
     "association": "Cluster Account User Partition Share Priority GrpJobs GrpTRES GrpSubmit GrpWall"
     " GrpTRESMins MaxJobs MaxTRES MaxTRESPerNode MaxSubmit MaxWall MaxTRESMins QOS DefaultQOS"
     " GrpTRESRunMins",

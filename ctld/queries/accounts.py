@@ -4,7 +4,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ctld.commands.registry import Refusal
-from ctld.commands.sacctmgr.selection import Lists, in_tree_order, select, split_names, tres_names
+from ctld.commands.sacctmgr.selection import (
+    Lists,
+    in_tree_order,
+    select,
+    split_names,
+    tres_names,
+    with_subaccounts,
+)
 from ctld.commands.sacctmgr.syntax import Sentence, look_up, parse
 from ctld.model.accounts import ROOT, Association
 from ctld.model.cluster import Cluster
@@ -50,16 +57,14 @@ def _usual_format(sentence: Sentence) -> list[str]:
 
 
 def _row(cluster: Cluster, association: Association, switches: frozenset[str]) -> Row:
-    shown = association if "wopl" in switches else cluster.accounts.inherited(association)
+    shown = association if "woplimits" in switches else cluster.accounts.inherited(association)
     return Row(cluster, shown, association.account, association.user)
 
 
 def _associations(cluster: Cluster, lists: Lists, switches: frozenset[str]) -> Iterator[Row]:
     accounts = cluster.accounts
     if "withsubaccounts" in switches and "account" in lists:
-        tops = [name for name in lists["account"] if (name, "", "") in accounts.associations]
-        below = [each.account for top in tops for each, _ in in_tree_order(accounts, top)]
-        lists = lists | {"account": below}
+        lists = lists | {"account": list(with_subaccounts(accounts, lists["account"]))}
     chosen = {each.key for each in select(accounts, lists)}
     for association, depth in in_tree_order(accounts):
         if association.key in chosen:
@@ -70,14 +75,14 @@ def _associations(cluster: Cluster, lists: Lists, switches: frozenset[str]) -> I
 
 def _accounts(cluster: Cluster, lists: Lists, switches: frozenset[str]) -> Iterator[Row]:
     chosen = sorted(select(cluster.accounts, lists), key=lambda each: each.key)
-    if "withassoc" in switches:
+    if "withassociations" in switches:
         return (_row(cluster, each, switches) for each in chosen)
     return (Row(cluster, account=name) for name in dict.fromkeys(e.account for e in chosen))
 
 
 def _users(cluster: Cluster, lists: Lists, switches: frozenset[str]) -> Iterator[Row]:
     chosen = sorted((e for e in select(cluster.accounts, lists) if e.user), key=lambda e: e.user)
-    if "withassoc" in switches:
+    if "withassociations" in switches:
         return (_row(cluster, each, switches) for each in chosen)
     return (Row(cluster, user=name) for name in dict.fromkeys(each.user for each in chosen))
 

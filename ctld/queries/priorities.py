@@ -19,6 +19,7 @@ from ctld.queries.registry import Pages, View, answers
 from protocol.codec import record
 
 _JOBS_IN_A_PAGE = 200
+_SHARES_IN_A_PAGE = 200
 _SHOWN_TRES = ("cpu", "mem", "energy", "node", "billing")
 
 
@@ -76,7 +77,7 @@ class ListShares:
 
 
 @answers(ListShares, "shares")
-def _list_shares(view: View, query: ListShares) -> list[dict[str, Any]]:
+def _list_shares(view: View, query: ListShares) -> Pages:
     cluster, shares = view.state.cluster, view.standings.fair_shares()
     used, promised = _minutes(cluster, view.now)
     accounts, users = set(query.accounts), set(query.users)
@@ -88,16 +89,17 @@ def _list_shares(view: View, query: ListShares) -> list[dict[str, Any]]:
         share
         for share in shares
         if (not accounts or share.association.account in accounts)
-        and (not users or share.association.user in ("", *users))
+        and (not users or not share.association.user or share.association.user in users)
     ]
     top = min((share.depth for share in chosen), default=0)
-    return [
+    rows = (
         _describe(share)
         | {"depth": share.depth - top, "cluster": cluster.config.cluster_name}
         | {"used_minutes": _whole(used.get(share.association.key, {}))}
         | {"running_minutes": _whole(promised.get(share.association.key, {}))}
         for share in chosen
-    ]
+    )
+    return Pages(in_pages(rows, _SHARES_IN_A_PAGE))
 
 
 def _describe(share: FairShare) -> dict[str, Any]:

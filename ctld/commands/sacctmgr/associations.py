@@ -5,7 +5,7 @@ import itertools
 import attrs
 
 from ctld.commands.sacctmgr.draft import Draft
-from ctld.commands.sacctmgr.selection import Lists, in_tree_order, select
+from ctld.commands.sacctmgr.selection import Lists, select, with_subaccounts
 from ctld.commands.sacctmgr.settings import (
     ACCOUNT_SETTERS,
     ASSOCIATION_SETTERS,
@@ -38,14 +38,13 @@ def modify_accounts(draft: Draft, lists: Lists, terms: list[Term]) -> None:
     terms, resets_usage = take_usage_reset(terms)
     chosen = [each for each in select(draft.after, lists) if not each.user]
     edits = [term for term in terms if _edits_qos(term)]
-    covered: set[str] = set()
     for account in chosen:
         draft.put(_changed(draft, draft.account(account.account), terms))
-        # Those with a list of their own inherit nothing, so they are edited too.
-        for each, _ in in_tree_order(draft.after, account.account) if edits or resets_usage else ():
-            covered.add(each.account)
-            if edits and each.qos is not None:
-                draft.put(_changed(draft, each, edits))
+    covered = with_subaccounts(draft.after, (each.account for each in chosen))
+    # Those with a list of their own inherit nothing, so they are edited too.
+    for each in select(draft.after, {"account": list(covered)}) if edits else ():
+        if each.qos is not None:
+            draft.put(_changed(draft, each, edits))
     if resets_usage:
         draft.forget_usage(lambda route: (route.account or ROOT) in covered)
     draft.say("Modified account associations...", _labels(draft, chosen))

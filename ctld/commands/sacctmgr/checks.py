@@ -6,7 +6,7 @@ from ctld.commands.permissions import Action, may, require
 from ctld.commands.registry import Caller, Refusal
 from ctld.commands.sacctmgr.draft import Draft
 from ctld.commands.sacctmgr.selection import tres_names
-from ctld.model.accounts import ROOT, Association, User
+from ctld.model.accounts import ROOT, Accounts, Association, User
 
 MAX_ACCOUNT_DEPTH = 64
 
@@ -15,9 +15,8 @@ def check_consistent(draft: Draft) -> None:
     """Raises ValueError."""
     for association in filter(None, draft.associations.values()):
         _check_association(draft, association)
-    users = {user for _, user, _ in draft.associations} | draft.users.keys()
-    for user in (draft.after.users[name] for name in sorted(users & draft.after.users.keys())):
-        _check_default_account(draft, user)
+    _check_default_qos(draft)
+    _check_default_accounts(draft)
     if draft.qos:
         _check_preemption(draft)
 
@@ -27,24 +26,38 @@ def _check_association(draft: Draft, association: Association) -> None:
         draft.existing_qos(name)
     if len(draft.after.above(association)) > MAX_ACCOUNT_DEPTH:
         raise ValueError(f"Accounts may be nested at most {MAX_ACCOUNT_DEPTH} deep")
-    allowed = draft.after.inherited(association).qos
-    if allowed is None:
+    if draft.after.inherited(association).qos is None:
         raise ValueError(f"The account {ROOT} needs a list of QOS, since it inherits none")
-    if association.default_qos and association.default_qos not in allowed:
-        raise ValueError(
-            f"{association.user or association.account} would have no access to its default QOS"
-            f" '{association.default_qos[:80]}': give it that QOS, or another DefaultQOS"
-        )
 
 
-def _check_default_account(draft: Draft, user: User) -> None:
-    place = user.default_account, user.name
-    associations = draft.after.associations
-    if (*place, "") not in associations and not any(key[:2] == place for key in associations):
-        raise ValueError(
-            f"User {user.name} would not be in their default account '{user.default_account}':"
-            " set DefaultAccount to one that they stay in"
-        )
+def _check_default_qos(draft: Draft) -> None:
+    """A change to an account's list may take the default from anyone below it."""
+    for key, each in draft.after.associations.items():
+        old = draft.before.associations.get(key)
+        was_sound = old is None or _has_default_qos(draft.before, old)
+        if (was_sound or key in draft.associations) and not _has_default_qos(draft.after, each):
+            raise ValueError(
+                f"{each.user or each.account} would have no access to its default QOS"
+                f" '{each.default_qos:.80}': give it that QOS, or another DefaultQOS"
+            )
+
+
+def _has_default_qos(accounts: Accounts, association: Association) -> bool:
+    if not association.default_qos:
+        return True
+    lists = (each.qos for each in (association, *accounts.above(association)))
+    return association.default_qos in next((qos for qos in lists if qos is not None), ())
+
+
+def _check_default_accounts(draft: Draft) -> None:
+    places = {key[:2] for key in draft.after.associations}
+    names = {user for _, user, _ in draft.associations} | draft.users.keys()
+    for user in (draft.after.users[name] for name in sorted(names & draft.after.users.keys())):
+        if (user.default_account, user.name) not in places:
+            raise ValueError(
+                f"User {user.name} would not be in their default account '{user.default_account}':"
+                " set DefaultAccount to one that they stay in"
+            )
 
 
 def _check_preemption(draft: Draft) -> None:
@@ -73,8 +86,9 @@ def check_allowed(draft: Draft, caller: Caller) -> None:
     state = draft.state
     if draft.qos:
         require(state, caller, Action.MANAGE_QOS)
+    joining = {user for _, user, _ in draft.associations}
     for name, user in draft.users.items():
-        _check_user_change(draft, caller, draft.before.users.get(name), user)
+        _check_user_change(draft, caller, draft.before.users.get(name), user, name in joining)
     if may(state, caller, Action.MANAGE_ASSOCIATIONS):
         return
     if draft.forgotten is not None:
@@ -92,13 +106,14 @@ def check_allowed(draft: Draft, caller: Caller) -> None:
             )
 
 
-def _check_user_change(draft: Draft, caller: Caller, old: User | None, new: User | None) -> None:
+def _check_user_change(
+    draft: Draft, caller: Caller, old: User | None, new: User | None, is_joining: bool
+) -> None:
     was, now = (each or User("", "") for each in (old, new))
     if was.admin_level != now.admin_level:
         require(draft.state, caller, Action.GRANT_ADMIN)
     accounts = set(was.coordinates) ^ set(now.coordinates)
     if old and new and not accounts and old.name != caller.user:
-        is_joining = any(user == new.name for _, user, _ in draft.associations)
         accounts = set() if is_joining and old == new else {old.default_account}
     for account in accounts:
         require(draft.state, caller, Action.MANAGE_ASSOCIATIONS, account=account)

@@ -1,5 +1,7 @@
 """Which associations a `where` clause picks."""
 
+from collections.abc import Iterable
+
 from ctld.commands.sacctmgr.syntax import Sentence, Term, look_up, take_lists
 from ctld.model.accounts import ROOT, Accounts, Association
 from ctld.model.cluster import Cluster
@@ -47,17 +49,25 @@ def split_names(config: Config, sentence: Sentence) -> tuple[Lists, list[Term]]:
 
 
 def select(accounts: Accounts, lists: Lists) -> list[Association]:
-    """Those that match every list given."""
+    """Those that match every list given. An empty one, as from an unset variable, matches none."""
     wanted = {kind: set(names) for kind, names in lists.items()}
     chosen = list(accounts.associations.values())
     for field in wanted.keys() & {"account", "user", "partition", "parent"}:
         chosen = [each for each in chosen if getattr(each, field) in wanted[field]]
-    if defaults := wanted.get("default_account"):
+    if (defaults := wanted.get("default_account")) is not None:
         users = {user.name for user in accounts.users.values() if user.default_account in defaults}
         chosen = [each for each in chosen if each.user in users]
-    if qos := wanted.get("qos"):
+    if (qos := wanted.get("qos")) is not None:
         chosen = [each for each in chosen if qos.intersection(accounts.inherited(each).qos or ())]
     return chosen
+
+
+def with_subaccounts(accounts: Accounts, tops: Iterable[str]) -> set[str]:
+    names = set(tops)
+    for each, _ in in_tree_order(accounts):  # Parents come first.
+        if each.parent in names:
+            names.add(each.account)
+    return names
 
 
 def tres_names(cluster: Cluster) -> list[str]:
@@ -66,12 +76,12 @@ def tres_names(cluster: Cluster) -> list[str]:
     return ["cpu", "mem", "node", "billing", *gres, *licenses]
 
 
-def in_tree_order(accounts: Accounts, top: str = ROOT) -> list[tuple[Association, int]]:
+def in_tree_order(accounts: Accounts) -> list[tuple[Association, int]]:
     """Each with its depth: an account, then its users, then the accounts under it."""
     below: dict[str, list[Association]] = {}
     for each in accounts.associations.values():
         below.setdefault(each.account if each.user else each.parent, []).append(each)
-    ordered, waiting = [], [(accounts.associations[top, "", ""], 0)]
+    ordered, waiting = [], [(accounts.associations[ROOT, "", ""], 0)]
     while waiting:
         association, depth = waiting.pop()
         ordered.append((association, depth))

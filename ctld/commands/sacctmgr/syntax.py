@@ -19,7 +19,11 @@ _ENTITIES = {
     "accounts": "account", "acct": "account", "associations": "association", "users": "user",
     "qos": "qos", "clusters": "cluster", "coordinators": "coordinator", "tres": "tres",
 }  # fmt: skip
-_SWITCHES = ("withassoc", "withcoord", "withsubaccounts", "tree", "wopl", "withdeleted")
+# In full, and cut as short as they may be. Any other word is a name.
+_SWITCHES = {
+    "withassociations": "withass", "withcoordinators": "withcoo", "withsubaccounts": "withsub",
+    "withdeleted": "withdel", "woplimits": "wopl", "tree": "tree",
+}  # fmt: skip
 _TERM = re.compile(r"(\w+)([+-]?)=(.*)", re.DOTALL)
 
 
@@ -77,7 +81,8 @@ def parse(words: Sequence[str]) -> Sentence:
 
 
 def _switch(word: str) -> str:
-    return next((each for each in _SWITCHES if word.startswith(each[:7])), "")
+    full = matching(word, _SWITCHES)
+    return full if full and word.startswith(_SWITCHES[full]) else ""
 
 
 def take_lists(
