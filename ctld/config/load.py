@@ -94,7 +94,8 @@ class _Builder:
         kind, name = statement.pairs[0]
         kind = kind.lower()
         if kind not in _LINES:
-            self._settings |= self._read(CLUSTER_KEYS, statement, statement.pairs)
+            fields = self._read(CLUSTER_KEYS, statement, statement.pairs)
+            self._settings = override(self._settings, fields)
             return
         fields = self._read(_LINES[kind].keys, statement, statement.pairs[1:])
         if kind in self._defaults and name.upper() == "DEFAULT":

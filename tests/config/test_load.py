@@ -239,3 +239,8 @@ def test_the_manual_has_every_key_and_its_example_loads():
     text = key_tables.MANUAL.read_text()
     assert text == key_tables.manual(), "run: python -m tests.config.key_tables"
     assert parse(text.split("```ini\n")[1].partition("```")[0]).ignored == []
+
+
+def test_the_later_way_to_give_default_memory_displaces_the_earlier():
+    config = parse("DefMemPerCPU=10\nDefMemPerNode=20").config
+    assert (config.def_mem_per_cpu, config.def_mem_per_node) == (0, 20)
