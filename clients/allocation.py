@@ -6,7 +6,7 @@ import _thread
 import select
 import time
 
-from protocol.values import parse_count
+from protocol.values import MAX_DURATION_S, parse_count
 
 from . import connection
 from .lasting import Line, call_briefly, catch, insist, say, signal
@@ -90,7 +90,7 @@ class Allocation:
         return bytes(self._page["variables"])
 
     def _stays_pending(self, seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
+        deadline = time.monotonic() + min(seconds, MAX_DURATION_S)
         while self._page["phase"] == "pending":
             if not select.select([self._line], [], [], max(0, deadline - time.monotonic()))[0]:
                 return True

@@ -9,7 +9,7 @@ from .running import Failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Iterator
     from typing import Any
 
     from .options import Values
@@ -68,6 +68,11 @@ def split_refs(text: str) -> list[str]:
             refs.append(word)
         is_inside = "]" not in word and (is_inside or "[" in word)
     return refs
+
+
+def in_batches(refs: list[str], size: int = 1000) -> Iterator[list[str]]:
+    """A request may name only so many jobs. With none, there is one batch, and it is empty."""
+    return (refs[start : start + size] for start in range(0, len(refs) or 1, size))
 
 
 def is_ref(text: str) -> bool:

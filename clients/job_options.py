@@ -75,7 +75,6 @@ JOB_OPTIONS = [
            key="limit_s", variables="_TIMELIMIT"),
     Option("time-min", "DURATION", "accept a limit as short as this to start sooner",
            kinds.time_limit, key="min_limit_s"),
-    Option("v verbose", "", "say more", const=1, adds=True),
     Option("wckey", "KEY", "label the job for accounting", variables="_WCKEY"),
 
     Ignored("acctg-freq", "INTERVALS"),
@@ -97,6 +96,7 @@ JOB_OPTIONS = [
     Ignored("threads-per-core", "N"),
     Ignored("tres-bind", "TYPE"),
     Ignored("use-min-nodes"),
+    Ignored("v verbose"),
     Ignored("wait-all-nodes", "0|1"),
 
     Unsupported("bb", "SPEC", "ctld has no burst buffers"),

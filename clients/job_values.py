@@ -20,17 +20,8 @@ _MAIL_TYPES = (
 )
 
 
-def scaled_count(text: str) -> int:
-    """A count, which may end in K, M, G or T for powers of 1024."""
-    power = "kmgt".find(text[-1:].lower()) + 1 if text[:-1].isdigit() else 0
-    count = syntax.parse_count(text[:-1] if power else text) << 10 * power
-    if count > syntax.MAX_COUNT:
-        raise ValueError(f"{text!r} is too large")
-    return count
-
-
 def positive(text: str) -> int:
-    count = scaled_count(text)
+    count = syntax.parse_scaled(text)
     if not 0 < count < NO_LIMIT:
         raise ValueError(f"{text!r} is not from 1 to {NO_LIMIT - 1}")
     return count
@@ -70,7 +61,7 @@ def amounts(text: str) -> dict[str, int]:
         item = item.removeprefix("gres:").removeprefix("gres/").replace("=", ":")
         name, _, last = item.replace("*", ":").rpartition(":")
         has_count = bool(name) and last.rstrip("kmgtKMGT").lstrip("-").isdigit()
-        name, count = (name, scaled_count(last)) if has_count else (item, 1)
+        name, count = (name, syntax.parse_scaled(last)) if has_count else (item, 1)
         if not all(name.split(":")):
             raise ValueError(f"{item[:80]!r} is not NAME[:TYPE][:COUNT]")
         counts[name] = counts.get(name, 0) + count
@@ -82,7 +73,7 @@ def gpus(text: str) -> dict[str, int]:
     counts = {}
     for item in text.split(","):
         kind, _, count = item.removeprefix("gpu:").rpartition(":")
-        counts[f"gpu:{kind}" if kind else "gpu"] = scaled_count(count)
+        counts[f"gpu:{kind}" if kind else "gpu"] = syntax.parse_scaled(count)
     return {name: count for name, count in counts.items() if count}
 
 

@@ -16,8 +16,8 @@ from protocol.values import (
 )
 
 from . import connection
-from .job_list import is_ref, parse_states, split_refs
-from .options import JSON, Option, Parser, suggestion
+from .job_list import in_batches, is_ref, parse_states, split_refs
+from .options import JSON, Ignored, Option, Parser, suggestion
 from .running import Failure, as_text, escape, now
 from .sacct_fields import LATER_FIELDS, NO_LIMIT, UNITS, field_table
 from .tables import TABLE_OPTIONS, render_table, split_width
@@ -124,10 +124,10 @@ PARSER = Parser(
         Option("T truncate", "", "cut start and end times to the window"),
         _list("u uid user", "only these users", "users"),
         Option("units", "UNIT", "show sizes in K, M, G, T or P", _unit),
-        Option("v verbose", "", "no effect"),
         _list("W wckeys", "only these wckeys", "wckey"),
         Option("X allocations", "", "jobs only, without their steps"),
         *TABLE_OPTIONS,
+        Ignored("v verbose"),
     ],
 )
 
@@ -224,8 +224,7 @@ def fetch_records(values: Values, columns: str) -> list[list[Values]]:
 
 
 def _ask(query: dict[str, Any], refs: list[str]) -> list[Any]:
-    starts = range(0, len(refs) or 1, _REFS_IN_A_REQUEST)
-    batches = (refs[at : at + _REFS_IN_A_REQUEST] for at in starts)
+    batches = in_batches(refs, _REFS_IN_A_REQUEST)
     pages = (page for some in batches for page in connection.pages("sacct", jobs=some, **query))
     return [job for page in pages for job in page]
 

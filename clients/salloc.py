@@ -51,6 +51,8 @@ def main(argv: list[str]) -> int:
         if operands:
             raise Failure("--no-shell runs no command")
         command, name = [], "no-shell"
+    elif operands[:1] == [""]:
+        raise Failure("The command is empty")
     else:
         command, name = operands or [os.environ.get("SHELL") or "/bin/sh"], "interactive"
     submission = describe({"name": name} | values, command)

@@ -15,7 +15,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .options import Values
 
-_REFS_PER_REQUEST = 1000
 _SIGKILL = 9
 # To cancel a job that is gone already is no error, as in Slurm.
 _GONE = ("invalid_job", "finished")
@@ -64,11 +63,9 @@ def main(argv: list[str]) -> int:
     status = max((_cancel_step(ref, values) for ref in refs if "." in ref), default=0)
     if refs and not jobs:
         return status
-    if values.get("interactive") and not (jobs := _confirmed(jobs, values)):
+    if values.get("interactive") and not (jobs := _chosen(jobs, values)):
         return status
-    for start in range(0, len(jobs) or 1, _REFS_PER_REQUEST):
-        status = max(status, _cancel_jobs(jobs[start : start + _REFS_PER_REQUEST], values))
-    return status
+    return max(status, *(_cancel_jobs(batch, values) for batch in job_list.in_batches(jobs)))
 
 
 def _check(refs: list[str], values: Values) -> None:
@@ -108,6 +105,9 @@ def _cancel_jobs(jobs: list[str], values: Values) -> int:
 
 def _cancel_step(ref: str, values: Values) -> int:
     job, _, step = ref.partition(".")
+    is_narrowed = job_list.filter_of(values) or values.keys() & {"states", "interactive"}
+    if is_narrowed and not _chosen([job], values, f".{step}"):
+        return 0
     if step == "batch":
         return _cancel_jobs([job], values | {"batch": True})
     try:
@@ -125,7 +125,8 @@ def _report(what: str, code: str, message: str, values: Values) -> int:
     return 0 if is_harmless else 1
 
 
-def _confirmed(jobs: list[str], values: Values) -> list[str]:
+def _chosen(jobs: list[str], values: Values, step: str = "") -> list[str]:
+    """Those that match the filters and, under --interactive, are confirmed."""
     found = job_list.fetch_records(
         ("label", "name", "partition"),
         jobs=jobs,
@@ -133,10 +134,10 @@ def _confirmed(jobs: list[str], values: Values) -> list[str]:
         states=values.get("states", []),
         hidden=True,
     )
-    chosen = []
-    for job in found:
-        question = "Cancel job_id={label} name={name} partition={partition} [y/n]? ".format(**job)
-        print(escape(question), end="", flush=True)
-        if sys.stdin.readline().strip().lower() in ("y", "yes"):
-            chosen.append(job["label"])
-    return chosen
+    return [job["label"] for job in found if "interactive" not in values or _agrees(job, step)]
+
+
+def _agrees(job: Values, step: str) -> bool:
+    question = "Cancel job_id={label}{step} name={name} partition={partition} [y/n]? "
+    print(escape(question.format(**job, step=step)), end="", flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from protocol.values import format_duration
 
 from .display import group_name
+from .job_list import split_refs
 from .options import Parser
 from .running import Failure, escape
 from .sacct import fetch_records
@@ -21,7 +22,7 @@ start state system_cpu_s tasks user user_cpu_s"""
 
 def main(argv: list[str]) -> int:
     _, operands = PARSER.parse(argv)
-    if len(operands) != 1 or "." in operands[0]:
+    if len(operands) != 1 or "." in operands[0] or not split_refs(operands[0]):
         raise PARSER.misuse("give one job id")
     jobs = fetch_records({"jobs": operands}, _COLUMNS)
     if not jobs:

@@ -133,8 +133,7 @@ class _Listing:
             (SORT_KEYS.get(name) or (fields[name][2], None), is_reversed)
             for name, is_reversed in layout.parse_sort(order, letters)
         ]
-        if not self._of_steps:
-            self._order.append((("ticket", None), False))
+        self._order.append((("job_id" if self._of_steps else "ticket", None), False))
 
     def _default_format(self) -> str:
         if self._of_steps:

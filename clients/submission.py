@@ -212,13 +212,16 @@ def _parse_environment(entries: bytes) -> dict[bytes, bytes]:
 
 
 def _split_exports(text: str) -> list[str]:
-    """At commas, but not inside quotes, which are dropped."""
-    items, quote = [""], ""
-    for character in text:
-        if character == quote or (not quote and character in "'\""):
-            quote = "" if quote else character
-        elif character == "," and not quote:
-            items.append("")
-        else:
-            items[-1] += character
+    """At commas. Quotes round a whole item or value protect its commas; any others are text."""
+    items, start = [], 0
+    text += ","
+    while start < len(text):
+        end = text.index(",", start)
+        item = text[start:end]
+        opens = start if item[:1] in "'\"" else start + item.find("=") + 1
+        closes = text.find(text[opens] + ",", opens + 1) if text[opens] in "'\"" else -1
+        if closes >= 0:
+            item, end = text[start:opens] + text[opens + 1 : closes], closes + 1
+        items.append(item)
+        start = end + 1
     return [item for item in items if item]

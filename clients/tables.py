@@ -38,7 +38,7 @@ def render_table(
     if parsable := values.get("parsable"):
         delimiter: str = values.get("delimiter", "|")
         end = (delimiter if parsable == 1 else "") + "\n"
-        return "".join(escape(delimiter.join(row)) + end for row in (*header, *rows))
+        return "".join(delimiter.join(map(escape, row)) + end for row in (*header, *rows))
     widths = [width for _, width in columns]
     if header:
         header = [[name[: abs(width)] for name, width in columns], ["-" * abs(w) for w in widths]]

@@ -7,6 +7,7 @@ SOCKET_NAME = "ctld.sock"
 SOCKET_VARIABLE = "CTLD_SOCKET"
 
 _MAX_SOCKET_PATH_BYTES = 107
+_folder_descriptors: dict[str, int] = {}
 
 
 def user_state_dir() -> str:
@@ -34,9 +35,15 @@ def find_socket() -> str:
 def socket_address(path: str) -> str:
     """An address for `bind` or `connect` that fits the kernel's limit, however deep `path` is.
 
-    A long path is reached through a descriptor of its folder, which stays open.
+    A long path is reached through a descriptor of its folder, which stays open. A folder has only
+    one, since srun may try for hours, but it is renewed in case the folder has been made anew.
     """
     if len(os.fsencode(path)) <= _MAX_SOCKET_PATH_BYTES:
         return path
     folder, name = os.path.split(path)
-    return f"/proc/self/fd/{os.open(folder, os.O_PATH)}/{name}"
+    fresh = os.open(folder, os.O_PATH)
+    kept = _folder_descriptors.setdefault(folder, fresh)
+    if kept != fresh:
+        os.dup2(fresh, kept, inheritable=False)
+        os.close(fresh)
+    return f"/proc/self/fd/{kept}/{name}"

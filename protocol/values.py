@@ -33,6 +33,16 @@ def parse_count(text: str) -> int:
     return int(text)
 
 
+def parse_scaled(text: str, most: int = MAX_COUNT) -> int:
+    """A whole number. A suffix such as K or G multiplies it by a power of 1024."""
+    power = _SIZE_UNITS.find(text[-1:].upper()) + 1 if text[1:] else 0
+    digits = text[:-1] if power else text
+    if not is_number(digits) or int(digits) << 10 * power > most:
+        bound = "2^53" if most == MAX_COUNT else most
+        raise ValueError(f"{text[:80]!r} is not a whole number from 0 to {bound}")
+    return int(digits) << 10 * power
+
+
 def parse_integer(text: str) -> int:
     """A whole number with an optional sign."""
     try:
@@ -110,7 +120,7 @@ def parse_instant(text: str, now: float) -> int:
 
 def _parse_instant(text: str, now: int) -> int:
     if text.startswith("now"):
-        return now + _parse_offset_s(text[3:])
+        return now + _parse_offset_s(text[3:].replace(" ", ""))
     today = time.localtime(now)
     date: tuple[int, int, int] | None = None
     clock: tuple[int, int, int] | None = None
@@ -131,7 +141,7 @@ def _parse_instant(text: str, now: int) -> int:
 
 def _instant_words(text: str) -> list[str]:
     text = text.replace(" am", "am").replace(" pm", "pm")
-    if text[:1].isdigit() and ":" in text:
+    if text[:1].isdigit() and ":" in text and " " not in text:
         date, _, clock = text.partition("t")
         if "/" in date:
             date, _, clock = text.partition("-")
@@ -148,7 +158,7 @@ def _parse_offset_s(text: str) -> int:
     unit = text[len(number) :]
     for name, seconds in _UNIT_SECONDS.items():
         if text[0] in "+-" and name.startswith(unit):
-            return parse_integer(number.strip()) * seconds
+            return parse_integer(number) * seconds
     raise ValueError
 
 
@@ -223,7 +233,7 @@ def parse_tres(text: str) -> dict[str, int]:
                 f"{item[:80]!r} is not a TRES amount: use cpu=N, mem=SIZE, node=N, billing=N,"
                 " gres/NAME=N or license/NAME=N"
             )
-        parse = parse_memory_mb if name == "mem" else parse_count
+        parse = parse_memory_mb if name == "mem" else parse_scaled
         amounts[name] = -1 if amount == "-1" else parse(amount)
     return amounts
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .. import connection
-from ..job_list import split_refs
+from ..job_list import in_batches, split_refs
 from ..job_values import instant
 from ..running import Failure, warn
 from .records import parse_assignments
@@ -12,7 +12,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..options import Values
 
-_REFS_PER_REQUEST = 1000
 _INSTANT_KEYS = ("starttime", "eligibletime", "endtime", "deadline")
 _NODE_KEYS = {"nodename": "nodes", "state": "state", "reason": "reason"}
 
@@ -115,8 +114,8 @@ def _about_job(message: str, ref: str) -> str:
 
 def _act(op: str, refs: list[str], **fields: object) -> int:
     status = 0
-    for start in range(0, len(refs), _REFS_PER_REQUEST):
-        reply = connection.call(op, jobs=refs[start : start + _REFS_PER_REQUEST], **fields)
+    for batch in in_batches(refs):
+        reply = connection.call(op, jobs=batch, **fields)
         for ref, _, message in reply["errors"]:
             for line in _about_job(message, ref).split("\n"):
                 warn(line)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .. import connection
 from ..running import Failure
-from .records import parse_assignments
+from .records import only_name, parse_assignments
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def update(words: list[str], options: Values) -> int:
 
 def delete(words: list[str], options: Values) -> int:
     try:
-        connection.call("delete_partition", name=words[-1].rpartition("=")[2] if words else "")
+        connection.call("delete_partition", name=only_name("partition", words))
     except connection.Refused as refused:
         raise Failure(f"delete_partition {' '.join(words)}: {refused}", bare=True) from None
     return 0

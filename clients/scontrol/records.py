@@ -24,6 +24,13 @@ def parse_assignments(words: Iterable[str]) -> list[tuple[str, str]]:
     return pairs
 
 
+def only_name(what: str, words: list[str]) -> str:
+    """The NAME of the one `Key=NAME` that `delete` takes."""
+    if len(words) != 1:
+        raise Failure(f"Name one {what} to delete, and nothing else")
+    return words[0].rpartition("=")[2]
+
+
 def print_records(records: Iterable[Sequence[str]], options: Values, indent: int = 3) -> None:
     """Each record's lines as an indented paragraph, or as one line under --oneliner."""
     between, end = (" ", "\n") if options.get("oneliner") else ("\n" + " " * indent, "\n\n")

@@ -8,7 +8,7 @@ from protocol.values import format_duration, parse_instant, parse_list
 
 from .. import connection, display
 from ..running import Failure, escape
-from .records import parse_assignments, print_records
+from .records import only_name, parse_assignments, print_records
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,9 +30,8 @@ def update(words: list[str], options: Values) -> int:
 
 
 def delete(words: list[str], options: Values) -> int:
-    name = words[-1].rpartition("=")[2] if words else ""
     try:
-        connection.call("delete_reservation", name=name)
+        connection.call("delete_reservation", name=only_name("reservation", words))
     except connection.Refused as refused:
         raise Failure(f"delete_reservation {' '.join(words)}: {refused}", bare=True) from None
     return 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from ..connection import controller
-from ..job_list import split_refs
+from ..job_list import in_batches, split_refs
 from ..running import Failure, escape
 
 TYPE_CHECKING = False
@@ -18,10 +18,13 @@ if TYPE_CHECKING:
 _COLUMNS = ("job", "state", "exit_code", "signal", "cause")
 
 
-def wait_for(refs: Sequence[str]) -> list[list[Any]]:
+def wait_for(refs: list[str]) -> list[list[Any]]:
     """A row of label, state, exit code, signal and cause for each job or task."""
-    pages = controller.request("wait", {"jobs": refs}, is_slow=True)
-    return [row for page in pages for row in page]
+    rows = []
+    for batch in in_batches(list(dict.fromkeys(refs))):
+        for page in controller.request("wait", {"jobs": batch}, is_slow=True):
+            rows += page
+    return rows
 
 
 def exit_status(rows: Iterable[Sequence[Any]]) -> int:

@@ -54,7 +54,7 @@ def _list_jobs(view: View, query: ListJobs) -> Pages:
     tests = _tests(view, query)
     jobs = _by_id(view, query) if query.jobs else _everyones(view, query)
     if query.each_task:
-        jobs = itertools.chain.from_iterable(map(_each_task, jobs))
+        jobs = itertools.chain.from_iterable(_each_task(job, tests) for job in jobs)
     return Pages(_pages(view, query, jobs, tests))
 
 
@@ -147,8 +147,9 @@ def _unlisted(jobs: Iterable[Job], listed: set[object]) -> Iterator[Job]:
             yield job
 
 
-def _each_task(job: Job) -> Iterable[Job]:
-    if not job.is_array_record:
+def _each_task(job: Job, tests: list[Callable[[Job], bool]]) -> Iterable[Job]:
+    """An array that the tests will drop stays one record, for it may have millions of tasks."""
+    if not (job.is_array_record and all(test(job) for test in tests)):
         return (job,)
     indexes = spans.indexes(job.waiting_tasks)
     return (job._replace(waiting_tasks=((index, index + 1, 1),)) for index in indexes)

@@ -5,7 +5,7 @@ from typing import Any
 
 from ctld.commands.dependents import NEVER_SATISFIED
 from ctld.commands.queueing import is_eligible, throttle_room
-from ctld.commands.targets import job_label
+from ctld.commands.targets import job_label, live_jobs, parse_ref
 from ctld.model.jobs import UNSET, Job, JobState
 from ctld.policy.forecast import Diagnosis
 from ctld.policy.wording import listed, plural
@@ -35,9 +35,10 @@ class Why:
 @answers(FindJobs, "find_jobs")
 def _find_jobs(view: View, query: FindJobs) -> list[int]:
     """The ids for `why`, which must know them before it sees the state. Of an array, what waits."""
-    jobs = jobs_meant(view, query.job, 100_000)
-    waiting = [job for job in jobs if job.state is JobState.PENDING]
-    return [job.id for job in (waiting or jobs)[:MAX_JOBS_EXPLAINED]]
+    live = live_jobs(view.state, parse_ref(query.job))
+    waiting = [job for job in live if job.state is JobState.PENDING]
+    jobs = waiting[:MAX_JOBS_EXPLAINED] or jobs_meant(view, query.job, MAX_JOBS_EXPLAINED)
+    return [job.id for job in jobs]
 
 
 @answers(Why, "why", foresees=lambda query: query.job_ids[:MAX_JOBS_EXPLAINED])

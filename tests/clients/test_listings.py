@@ -60,6 +60,9 @@ def test_squeue_has_slurms_layout(busy):
         ("-O tres-per-node:,Name:.5| -j 4", "gres:gpu:1 fit|"),
         ("-o %i --start -j 5", "5"),
         ("-s -j 1 -o %i", "1.batch"),
+        ("-s -j 1 -S , -o x", "x"),
+        ("-o %i -r -n sweep", "3_1 3_2 3_3 3_4"),
+        ("-o %i -r -t R", "4 1"),
     ],
 )
 def test_squeue_filters_sorts_and_formats(busy, arguments, expected):
@@ -89,6 +92,8 @@ def test_every_field_can_be_shown_and_sorted_by(busy):
         ("scontrol hodl 1", "did you mean 'hold'?"),
         ("scontrol shutdown", "ctld stop"),
         ("scontrol update Nodes=n1", "No valid entity"),
+        ("scontrol delete partition gpu spare", "Name one partition"),
+        ("scontrol delete reservation a b", "Name one reservation"),
         ("scancel -u '' -t PD", "empty value"),
         ("scancel -t PD ''", "Invalid job id"),
         ("scancel", "No job identification provided"),

@@ -140,6 +140,10 @@ def test_every_field_prints_for_every_kind_of_row(past):
     assert year == [time.strftime("%Y")]
 
 
+def test_a_delimiter_may_be_a_tab(past):
+    assert rows(past, "-X -j 2 -o JobID,State --delimiter='\t'") == ["2\tFAILED"]
+
+
 def test_json(past):
     ok, killed = json.loads(past.run("sacct --json -j 1,3"))["jobs"]
     assert (ok["state"]["current"], ok["nodes"], ok["time"]["limit"]) == ("COMPLETED", "n[1-2]", 5)
@@ -170,6 +174,7 @@ def test_seff_sets_use_beside_request(past):
     assert f"Memory Efficiency: {used_mb / 20:.2f}% of 1.95 GB" in report
     assert "not available for jobs in the PENDING state" in past.run("seff 5")
     assert "Job not found" in past.refused("seff 9999")
+    assert "give one job id" in past.refused("seff ''")
 
 
 def test_waste_ranks_unused_memory_with_the_priority_it_bought(past):

@@ -58,3 +58,20 @@ def test_no_shell_leaves_the_allocation_for_later_steps(cluster):
 
 def test_a_missing_command_is_named(cluster):
     assert "cannot run 'nosuchprogram': No such file" in cluster.refused("salloc nosuchprogram")
+    assert "The command is empty" in cluster.refused("salloc ''")
+
+
+def test_any_patience_can_be_given(cluster):
+    assert cluster.run(f"salloc -I{10**14} echo in") == "in\n"
+
+
+def test_scancel_spares_a_step_that_its_filters_or_the_user_rule_out(cluster):
+    job_id = cluster.attempt("salloc --no-shell -J mine").stderr.split()[-1]
+    srun = cluster.spawn(f"srun --jobid={job_id} cat")
+    for options, answer in ("-n other", ""), ("-t PD", ""), ("-i", "n\n"):
+        print(options, file=srun.stdin, flush=True)
+        assert srun.stdout.readline() == f"{options}\n"
+        cluster.run(f"scancel {options} {job_id}.0", input=answer)
+    assert "told to stop" not in cluster.run(f"scontrol history {job_id}")
+    assert f"job_id={job_id}.0 " in cluster.run(f"scancel -i -n mine {job_id}.0", input="y\n")
+    assert srun.wait() == 137

@@ -3,6 +3,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from ctld.commands.targets import MAX_REFS
+from tests.harness import wait_until
+
 CONFIG = """
 ClusterName=lab
 NodeName=n[1-4] CPUs=16 RealMemory=16000 Gres=gpu:a100:4,scratch:800G
@@ -42,6 +45,7 @@ def test_export_chooses_the_environment(shared_cluster):
     assert seen("--export=NONE") == "||\nn1\n"
     assert seen("--export=A,C=3") == "1||3\nn1\n"
     assert seen("""--export="ALL,B='x,y'" """) == "1|x,y|\nn1\n"
+    assert seen("""--export=A="it's",B=x,C='{"a":1}' """) == """it's|x|{"a":1}\nn1\n"""
 
 
 def test_bytes_that_are_not_text_reach_the_job(shared_cluster):
@@ -161,3 +165,11 @@ def test_a_job_does_not_inherit_the_size_of_the_job_that_submits_it(shared_clust
     inner = "sbatch -W -o inner --wrap 'echo ${SLURM_NTASKS-none} ${SLURM_MEM_PER_NODE-none}'"
     shared_cluster.run(["sbatch", "-W", "-n2", "--mem=1G", "--wrap", inner])
     assert (shared_cluster.work / "inner").read_text() == "none none\n"
+
+
+def test_many_waits_for_more_jobs_than_one_request_may_name(cluster):
+    (cluster.work / "lines").write_text("-H --wrap true\n" * (MAX_REFS + 1))
+    waiter = cluster.spawn("sbatch -Q --wait --many lines")
+    wait_until(lambda: cluster.run(f"squeue -h -j {MAX_REFS},{MAX_REFS + 1}").count("\n"), 2)
+    cluster.run("scancel --me")
+    assert (waiter.communicate(), waiter.returncode) == (("", ""), 1)

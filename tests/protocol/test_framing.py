@@ -48,3 +48,15 @@ def test_a_socket_can_lie_deeper_than_the_kernels_limit(tmp_path):
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(paths.socket_address(str(path)))
     assert path.is_socket()
+
+
+def test_tries_at_a_deep_socket_share_a_descriptor_that_follows_its_folder(tmp_path):
+    path = tmp_path / ("d" * 120) / "ctld.sock"
+    path.parent.mkdir()
+    first = paths.socket_address(str(path))
+    path.parent.rmdir()
+    path.parent.mkdir()
+    with socket.socket(socket.AF_UNIX) as listener:
+        assert paths.socket_address(str(path)) == first
+        listener.bind(first)
+    assert path.is_socket()

@@ -50,6 +50,9 @@ def test_sizes_print_as_slurm_prints_them():
         ("now+90", "2027-03-10T13:31:30"),
         ("now+2hours", "2027-03-10T15:30:00"),
         ("NOW-1day", "2027-03-09T13:30:00"),
+        ("now + 5 minutes", "2027-03-10T13:35:00"),
+        ("12:00 tomorrow", "2027-03-11T12:00:00"),
+        ("2027-12-31 08:00", "2027-12-31T08:00:00"),
         ("16:00", "2027-03-10T16:00:00"),
         ("noon", "2027-03-11T12:00:00"),
         ("12:15 AM", "2027-03-11T00:15:00"),
@@ -67,6 +70,7 @@ def test_instants(text, expected):
 
 def test_tres_and_signals():
     assert values.parse_tres("CPU=4, mem=1G,gres/gpu=-1") == {"cpu": 4, "mem": 1024, "gres/gpu": -1}
+    assert values.parse_tres("gres/scratch=500G") == {"gres/scratch": 500 << 30}
     assert values.format_tres({"cpu": 4, "mem": 1024}) == "cpu=4,mem=1G"
     assert {values.parse_signal(text) for text in ("15", "term", "SIGTERM")} == {15}
 
