@@ -193,7 +193,7 @@ def _read_nodes(layout: Layout, text: str) -> tuple[frozenset[str], str]:
 
 def _account(cluster: Cluster, terms: Terms) -> str:
     accounts, user = cluster.accounts, cluster.accounts.users.get(terms.user)
-    required = _requires_association(cluster)
+    required = cluster.config.requires_association
     account = terms.account or (user.default_account if user else "")
     if not account and required:
         raise refusal("account", f"user {terms.user} belongs to no account")
@@ -209,12 +209,6 @@ def _account(cluster: Cluster, terms: Terms) -> str:
     if required or len(accounts.users.keys() - {ROOT}) or len(accounts.associations) > 2:
         raise refusal("account", f"there is no account {account}")
     return account
-
-
-def _requires_association(cluster: Cluster) -> bool:
-    return not {"associations", "limits", "qos", "safe", "wckeys"}.isdisjoint(
-        cluster.config.enforce
-    )
 
 
 def _reservations(cluster: Cluster, terms: Terms) -> tuple[str, ...]:

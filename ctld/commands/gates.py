@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ctld.commands.registry import Context, follows
+from ctld.commands.targets import split_task
 from ctld.model import job_events as ev
 from ctld.model.accounts import AccountsChanged
 from ctld.model.config import Configured
@@ -50,9 +51,9 @@ def admit(state: State, user: str, context: Context) -> Iterator[Event]:
         job_id, line, routes = min(fitting, key=lambda each: _age_order(state.jobs[each[0]]))
         job, lanes = state.jobs[job_id], state.cluster.queue.lanes(job_id)
         if job.is_array_record:
-            task_id = job_id if job.task_count == 1 else state.next_job_id
-            yield ev.TaskSplit(task_id, job_id, job.waiting_tasks[0][0])
-            job = state.jobs[task_id]
+            split = split_task(state, job_id, job.waiting_tasks[0][0])
+            yield split
+            job = state.jobs[split.job_id]
         if job.id == job_id:
             room.join(line.ask, line.joined, -1)
         room.join(line.ask, (*line.joined, *routes))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ctld.commands.endings import can_requeue
 from ctld.commands.queueing import throttle_room
 from ctld.commands.registry import Context, Decision, decides
+from ctld.commands.targets import split_task
 from ctld.model import job_events as ev
 from ctld.model.events import SYSTEM_UID, Event
 from ctld.model.jobs import JobState, Stop
@@ -45,8 +46,9 @@ def _start(state: State, start: Start, proposer: str, admission: Admission) -> I
     if job.array_id and not throttle_room(state, job):
         return
     if job.is_array_record:
-        job_id = queued_as if job.task_count == 1 else state.next_job_id
-        yield ev.TaskSplit(job_id, queued_as, job.waiting_tasks[0][0])
+        split = split_task(state, queued_as, job.waiting_tasks[0][0])
+        job_id = split.job_id
+        yield split
     if deadline := job.spec.options.deadline:
         limit_s = max(1, min(limit_s, int(deadline - admission.now)))
     tres = admission.tres(route, ask, shares)

@@ -131,6 +131,10 @@ class Config:
     requeue_exit: tuple[int, ...] = ()
     requeue_exit_hold: tuple[int, ...] = ()
 
+    @property
+    def requires_association(self) -> bool:
+        return not {"associations", "limits", "qos", "safe", "wckeys"}.isdisjoint(self.enforce)
+
 
 @record
 class Configured(Event):

@@ -113,7 +113,7 @@ def _listed(name: str, allowed: tuple[str, ...], denied: tuple[str, ...]) -> boo
 def _closed_account(cluster: Cluster, route: Route) -> tuple[str, str] | None:
     user, account, partition, qos, _ = route
     accounts = cluster.accounts
-    required = not {"associations", "limits", "qos", "safe"}.isdisjoint(cluster.config.enforce)
+    required = cluster.config.requires_association
     if required and accounts.association(user, account, partition) is None:
         return "InvalidAccount", f"{user} has no association with the account {account}"
     if qos not in accounts.qos:
