@@ -8,14 +8,25 @@ import attrs
 
 from clients import scontrol
 from clients.helptext import spelling
+from clients.job_options import JOB_OPTIONS
 from clients.options import HELP, USAGE, VERSION, Ignored, Unsupported
 from ctld.commands.registry import CLIENT_COMMANDS
+from ctld.config.nodes import NODE_KEYS, NODE_SET_KEYS
+from ctld.model.config import Config, Partition
+from ctld.model.keys.cluster import CLUSTER_KEYS
+from ctld.model.keys.partition import PARTITION_KEYS
 from ctld.queries import asking
 from ctld.queries.job_columns import COLUMNS
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "docs" / name for name in ("slurm.md", "commands.md", "protocol.md")]
+PAGES = [ROOT / f"docs/{name}.md" for name in ("slurm", "commands", "configuration", "protocol")]
 COMMANDS = sorted(path.name for path in (ROOT / "bin").iterdir())
+KEYS_AND_DEFAULTS = {
+    "cluster": (CLUSTER_KEYS, Config()),
+    "node": (NODE_KEYS, None),
+    "node_set": (NODE_SET_KEYS, None),
+    "partition": (PARTITION_KEYS, Partition("")),
+}
 BLOCK = re.compile(r"(<!-- generated: (\w+) ?(\w*) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -54,14 +65,28 @@ def support():
     return table(["Command", "Works", "Accepted and ignored", "Refused by name"], rows)
 
 
-def options(command):
+def options(command, but=()):
     variables_of = parser_of(command).variables_of
     rows = [
         [f"`{spelling(each)}`", each.help, code(variables_of(each))]
         for each in options_of(command)
-        if each.help
+        if each.help and each not in but
     ]
-    return table(["Option", "Meaning", "Variable"], rows)
+    columns = 3 if any(variables for *_, variables in rows) else 2
+    return table(["Option", "Meaning", "Variable"][:columns], [row[:columns] for row in rows])
+
+
+def own_options(command):
+    return options(command, but=JOB_OPTIONS)
+
+
+def keys(kind):
+    known, defaults = KEYS_AND_DEFAULTS[kind]
+    rows = []
+    for key in known.keys:
+        shown = [key.show(defaults).replace("(null)", "")] if defaults else []
+        rows.append([", ".join(f"`{name}`" for name in key.names.split()), *shown, key.help])
+    return table(["Key", *["Default"] * bool(defaults), "Meaning"], rows)
 
 
 def scontrol_commands():

@@ -9,7 +9,7 @@ from ctld.model.config import Config, NodeGroup
 from ctld.model.jobs import NO_LIMIT
 from ctld.model.keys.cluster import CLUSTER_KEYS, describe
 from protocol import codec
-from tests.config import key_tables
+from tests.harness import REPOSITORY
 
 SITE = """\
 ClusterName=wren
@@ -235,9 +235,8 @@ def test_a_mangled_file_loads_or_names_a_line(at, pieces):
         assert codec.decode(codec.encode(config)) == config
 
 
-def test_the_manual_has_every_key_and_its_example_loads():
-    text = key_tables.MANUAL.read_text()
-    assert text == key_tables.manual(), "run: python -m tests.config.key_tables"
+def test_the_manuals_example_loads():
+    text = (REPOSITORY / "docs" / "configuration.md").read_text()
     assert parse(text.split("```ini\n")[1].partition("```")[0]).ignored == []
 
 
