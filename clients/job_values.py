@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 
 from protocol import values as syntax
+from protocol.values import NO_LIMIT
 
 from .options import match_word, suggestion
 from .running import Failure, now
 from .scripts import plain_text
 
-NO_LIMIT = 2**31 - 1
 TOP_PRIORITY = 2**32 - 3
 _MAX_NICE = 2147483645
 _MAX_FILE_BYTES = 4 * 1024 * 1024

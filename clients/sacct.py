@@ -7,6 +7,7 @@ import sys
 import time
 
 from protocol.values import (
+    NO_LIMIT,
     format_instant,
     is_number,
     parse_count,
@@ -19,7 +20,7 @@ from . import connection
 from .job_list import in_batches, is_ref, parse_states, split_refs
 from .options import JSON, Ignored, Option, Parser, suggestion
 from .running import Failure, as_text, escape, now
-from .sacct_fields import LATER_FIELDS, NO_LIMIT, UNITS, field_table
+from .sacct_fields import LATER_FIELDS, UNITS, field_table
 from .tables import TABLE_OPTIONS, render_table, split_width
 
 TYPE_CHECKING = False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from protocol.values import format_duration, format_memory
+from protocol.values import NO_LIMIT, format_duration, format_memory
 
 from .display import group_name, instant
 from .running import as_text
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     Field = tuple[int, str, Callable[..., str]]
 
 UNITS = "KMGTP"
-NO_LIMIT = 2**31 - 1
 
 # Slurm has these and ctld does not measure them. They are taken, so that formats work, and blank.
 _BLANK = """AdminComment:15 AssocID:7 AveCPU:10 AveCPUFreq:10 AveDiskRead:14 AveDiskWrite:14

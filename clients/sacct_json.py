@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from protocol.hostlist import expand
+from protocol.values import NO_LIMIT
 
 from .display import group_name
 from .jsonout import print_json
 from .running import as_text
 from .sacct import fetch_records
-from .sacct_fields import NO_LIMIT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 MAX_COUNT = 2**53  # Exact as a float, and well inside what msgpack and SQLite hold.
 MAX_DURATION_S = 2**31 - 1
+NO_LIMIT = MAX_DURATION_S  # How a time limit of UNLIMITED crosses the socket.
 
 _DAY_S = 86400
 _UNLIMITED_WORDS = ("unlimited", "infinite", "-1")
