@@ -14,6 +14,7 @@ import time
 import psutil
 
 from clients.connection import Controller
+from tests.bench.commands import timed
 from tests.harness import Cluster, wait_until
 
 USERS = range(20_000, 22_000)
@@ -131,12 +132,6 @@ def probe(submitter, seconds):
 def spread(samples_ms):
     percentiles = statistics.quantiles(samples_ms, n=100, method="inclusive")
     return f"{percentiles[49]:.0f} ms; {percentiles[98]:.0f} ms"
-
-
-def timed(cluster, command):
-    began = time.perf_counter()
-    cluster.run(command, timeout=600)
-    return time.perf_counter() - began
 
 
 def enrol(cluster):
