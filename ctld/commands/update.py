@@ -17,7 +17,6 @@ from ctld.commands.targets import Rounds
 from ctld.model import job_events as ev
 from ctld.model.events import Event
 from ctld.model.jobs import NO_LIMIT, UNSET, Amounts, Job, Spec
-from ctld.model.keys.kinds import parse_scaled
 from ctld.model.state import State
 from ctld.policy.routes import routes_of, time_limit_s
 from protocol import values
@@ -77,7 +76,7 @@ def _amounts(text: str) -> Amounts:
         name = item.removeprefix("gres/").removeprefix("gres:")
         head, colon, count = name.rpartition(":")
         is_counted = colon and values.is_number(count.rstrip("kmgtKMGT"))
-        found.append((head, parse_scaled(count, MAX_GRES)) if is_counted else (name, 1))
+        found.append((head, values.parse_scaled(count, MAX_GRES)) if is_counted else (name, 1))
     return tuple(found)
 
 

@@ -53,14 +53,13 @@ def _weights(settings: PrioritySettings) -> dict[str, Any]:
 
 def _candidates(view: View, query: ListPriorities, job_ids: Iterable[int]) -> list[tuple[Any, ...]]:
     partitions, matches = query.filter.partitions, matcher(query.filter)
-    jobs = filter(None, map(view.state.jobs.get, job_ids))
+    living = filter(None, map(view.state.jobs.get, job_ids))
+    jobs = [job for job in living if _competes(job, is_named=bool(query.jobs)) and matches(job)]
+    candidates = view.standings.with_factors(jobs) if jobs else {}
     return [
         (job.id, *standing.route, standing.priority, standing.reason, job.spec.terms.nice, factors)
         for job in jobs
-        if _competes(job, is_named=bool(query.jobs)) and matches(job)
-        for standing, factors in zip(
-            view.standings.candidates(job), view.standings.factors(job), strict=True
-        )
+        for standing, factors in candidates[job.id]
         if not partitions or standing.route.partition in partitions
     ]
 

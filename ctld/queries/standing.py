@@ -27,6 +27,7 @@ _PATIENCE = 4
 _SMALL_QUEUE_ROWS = 10_000
 _SURVEY_KEPT_S_PER_ROW = 3e-6
 
+Factors = dict[str, float]  # Weighted. The term of TRES is also split, as "tres:cpu".
 Obstacle = tuple[str, Block | None]
 _CLEAR: Obstacle = "", None
 
@@ -131,21 +132,20 @@ class Standings:
                 places[route] = len(np.unique(rows["job"][rivals[: found[0] + 1]]))
         return [places.get(standing.route, 0) for standing in standings]
 
-    def factors(self, job: Job) -> list[dict[str, float]]:
-        """The weighted terms of each candidate. That of TRES is also split, as "tres:cpu"."""
-        standings = self.candidates(job)
-        scoring = self.ranked.ranker.scoring if self._is_queued(job) else self._as_if_queued([job])
-        queue = scoring.catalog.queue
-        numbers = queue.rows_of(job.id)
-        terms = scoring.terms(queue.rows[numbers.start : numbers.stop])
-        by_route = {}
-        for at, row in enumerate(numbers):
-            candidate = candidate_at(scoring.catalog, row)
-            split = tres_terms(scoring, candidate.need) if "tres" in terms else {}
-            by_route[candidate.route] = {name: term.item(at) for name, term in terms.items()} | {
-                f"tres:{name}": value for name, value in split.items()
-            }
-        return [by_route.get(standing.route, {}) for standing in standings]
+    def with_factors(self, pending: Sequence[Job]) -> dict[int, list[tuple[Standing, Factors]]]:
+        """Each job's candidates, the best first, with the terms of their priorities."""
+        self._refresh()
+        queue, scoring = self._state.cluster.queue, self.ranked.ranker.scoring
+        held_back = [job for job in pending if job.id not in queue]
+        standings = self._held_back(held_back)
+        factors = _factors(self._as_if_queued(held_back), held_back) | _factors(scoring, pending)
+        rows = [row for job in pending for row in queue.rows_of(job.id)]
+        for row, standing in zip(rows, self._of_rows(np.array(rows, np.int64)), strict=True):
+            standings.setdefault(queue.row(row)[0], []).append(standing)
+        return {
+            job_id: [(each, factors[job_id, each.route]) for each in sorted(own, key=_best_first)]
+            for job_id, own in standings.items()
+        }
 
     def fair_shares(self) -> list[FairShare]:
         return fair_shares(self._state.cluster, self.now)
@@ -158,9 +158,6 @@ class Standings:
             self._admission = Admission(cluster, self.now)
             self._is_all_open = not cluster.reservations and bool(cluster.up.all())
             self._user_rooms: dict[str, UserRoom] = {}
-
-    def _is_queued(self, job: Job) -> bool:
-        return job.state is JobState.PENDING and job.id in self._state.cluster.queue
 
     def _of_rows(self, numbers: Ints) -> list[Standing]:
         queue = self._state.cluster.queue
@@ -250,6 +247,19 @@ class Standings:
                 )
             found[job.id] = sorted(standings, key=_best_first)
         return found
+
+
+def _factors(scoring: Scoring, jobs: Sequence[Job]) -> dict[tuple[int, Route], Factors]:
+    """Of the candidates that these jobs have in the scoring's queue."""
+    queue, found = scoring.catalog.queue, {}
+    rows = [row for job in jobs for row in queue.rows_of(job.id)]
+    terms = {name: term.tolist() for name, term in scoring.terms(queue.rows[rows]).items()}
+    for at, row in enumerate(rows):
+        candidate = candidate_at(scoring.catalog, row)
+        own = found[candidate.job_id, candidate.route] = {n: term[at] for n, term in terms.items()}
+        if "tres" in terms:
+            own |= {f"tres:{n}": term for n, term in tres_terms(scoring, candidate.need).items()}
+    return found
 
 
 def _not_eligible(job: Job) -> str:

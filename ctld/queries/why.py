@@ -97,8 +97,8 @@ def _candidates(view: View, job: Job) -> Iterator[dict[str, Any]]:
     standings, plan = view.standings, view.forecast.starts.get(job.id)
     diagnoses = {each.route: each for each in view.forecast.diagnoses.get(job.id, ())}
     competes = is_eligible(job) and throttle_room(view.state, job) > 0
-    each = zip(standings.candidates(job), standings.rank(job), standings.factors(job), strict=True)
-    for standing, rank, factors in each:
+    each = zip(standings.with_factors([job])[job.id], standings.rank(job), strict=True)
+    for (standing, factors), rank in each:
         route = standing.route
         lines = list(_verdict(view, job, standing, diagnoses.get(route) if competes else None))
         if competes:

@@ -146,7 +146,8 @@ def test_an_accrue_limit_passes_its_turn_on():
     site.add("bo", 100, min_nodes=4, exclusive=True)
     _, second, third = (site.add("al", 100, min_nodes=4, exclusive=True) for _ in range(3))
     site.wait(150)
-    ages = [site.standings().factors(site.state.jobs[job])[0]["age"] for job in (second, third)]
+    found = site.standings().with_factors([site.state.jobs[second], site.state.jobs[third]])
+    ages = [factors["age"] for ((_, factors),) in found.values()]
     assert ages == [pytest.approx(50), 0]
 
 

@@ -28,12 +28,7 @@ def parse_name(text: str) -> str:
 
 
 def parse_scaled(text: str, most: int = MAX_SETTING) -> int:
-    """A whole number. A suffix such as K or G multiplies it by a power of 1024."""
-    power = _UNITS.find(text[-1:].upper()) + 1 if text[1:] else 0
-    digits = text[:-1] if power else text
-    if not values.is_number(digits) or int(digits) << 10 * power > most:
-        raise ValueError(f"{text[:80]!r} is not a whole number from 0 to {most}")
-    return int(digits) << 10 * power
+    return values.parse_scaled(text, most)
 
 
 def parse_factor(text: str) -> float:
