@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from clients.running import escape, warn
-from ctld.cli import log_upkeep
+from ctld.cli import help_pages, log_upkeep
 from ctld.cli.common import Json, StateDir, state_folder
 from ctld.cli.stored import reading_option, reporting_log_failures
 from protocol.values import format_instant, is_number, parse_list
@@ -41,7 +41,10 @@ def log(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for more.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Print the events, or look after the log. The controller need not run."""
+    """Print the events, or look after the log. The controller need not run.
+
+    A TIME is such as 2027-01-05T23:00, now-3hours, or 14:30 for the last time it was 14:30.
+    """
     if context.invoked_subcommand:
         context.obj = state_dir
         return
@@ -123,7 +126,9 @@ def _json_line(logged: "Logged") -> str:
 
 
 def register(app: typer.Typer) -> None:
-    group = typer.Typer(callback=log, invoke_without_command=True, rich_markup_mode=None)
+    group = typer.Typer(
+        cls=help_pages.Group, callback=log, invoke_without_command=True, rich_markup_mode=None
+    )
     for command in log_upkeep.COMMANDS:
-        group.command()(command)
+        group.command(cls=help_pages.Command)(command)
     app.add_typer(group, name="log")

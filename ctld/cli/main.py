@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import ctld.cli
+from ctld.cli import help_pages
 from protocol.version import VERSION
 
 
@@ -26,7 +27,9 @@ def _ctld(
 
 def build_app() -> typer.Typer:
     app = typer.Typer(
+        cls=help_pages.Group,
         callback=_ctld,
+        epilog="\n\n".join(help_pages.ELSEWHERE.values()),
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
@@ -36,6 +39,8 @@ def build_app() -> typer.Typer:
         module = importlib.import_module(f"ctld.cli.{found.name}")
         if hasattr(module, "register"):
             module.register(app)
+    for command in app.registered_commands:
+        command.cls = help_pages.Command
     return app
 
 

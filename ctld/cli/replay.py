@@ -46,7 +46,10 @@ def replay(
 ) -> None:
     """Rebuild any past state from the log, and run a read-only command against it.
 
-    It never writes, and the controller need not run.
+    It never writes, and the controller need not run. SEQ is an event's number in 'ctld log'.
+    A TIME is such as 2027-01-05T23:00, now-3hours, or 14:30 for the last time it was 14:30.
+
+    Example: ctld replay --until 14:30 -- scontrol why 7
     """
     from ctld.log.opening import open_reader
 
