@@ -36,6 +36,9 @@ def split_names(config: Config, sentence: Sentence) -> tuple[Lists, list[Term]]:
     if sentence.verb == "show":
         keys["Format"] = "format"
     lists, others = take_lists(sentence.where, keys)
+    if others and sentence.verb == "modify" and not sentence.set:
+        key, sign, value = others[0]
+        raise ValueError(f"The word 'set' is missing: use 'set {key[:80]}{sign}={value[:80]}'")
     if others and sentence.verb != "add":
         look_up(others[0].key, keys, "condition")
         raise ValueError(f"The condition {others[0].key} takes a plain =")
