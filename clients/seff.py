@@ -7,7 +7,7 @@ from protocol.values import format_duration
 from .display import group_name
 from .job_list import split_refs
 from .options import Parser
-from .running import Failure, escape
+from .running import Failure, escape, warn
 from .sacct import fetch_records
 
 TYPE_CHECKING = False
@@ -28,9 +28,18 @@ def main(argv: list[str]) -> int:
     if not jobs:
         raise Failure("Job not found.", 2, bare=True)
     # An array's own id is also that of one of its tasks.
-    jobs = [rows for rows in jobs if str(rows[0]["job_id"]) == operands[0]] or jobs
-    print("\n\n".join("\n".join(map(escape, _report(job, steps))) for job, *steps in jobs))
+    own = [rows for rows in jobs if str(rows[0]["job_id"]) == operands[0]]
+    print("\n\n".join("\n".join(map(escape, _report(job, steps))) for job, *steps in own or jobs))
+    if own and (others := [job for job, *_ in jobs if str(job["job_id"]) != operands[0]]):
+        warn(_other_tasks(operands[0], others))
     return 0
+
+
+def _other_tasks(array: str, others: list[Values]) -> str:
+    ended = (job for job in others if job["end"] is not None)
+    failed = [job for job in ended if not job["state"].startswith(("COMPLETED", "CANCELLED"))]
+    some = f", of which {len(failed)} failed (first {failed[0]['label']})" if failed else ""
+    return f"seff: array {array} has other tasks{some}: 'sacct -X -j {array}' lists them"
 
 
 def _report(job: Values, steps: list[Values]) -> list[str]:

@@ -10,7 +10,7 @@ from ..running import Failure, escape
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Callable, Iterable, Sequence
     from typing import Any
 
     from ..options import Values
@@ -24,7 +24,20 @@ def wait_for(refs: list[str]) -> list[list[Any]]:
     for batch in in_batches(list(dict.fromkeys(refs))):
         for page in controller.request("wait", {"jobs": batch}, is_slow=True):
             rows += page
-    return rows
+    return in_task_order(rows, lambda row: row[0])
+
+
+def in_task_order(jobs: list[Any], label_of: Callable[[Any], str]) -> list[Any]:
+    """The controller goes by job id, and an array's last task has the array's own, the lowest."""
+    places: dict[str, int] = {}
+
+    def place(job: Any) -> tuple[int, int]:
+        array, _, tasks = label_of(job).partition("_")
+        tasks = tasks.lstrip("[")
+        first = tasks.removesuffix(tasks.lstrip("0123456789"))
+        return places.setdefault(array, len(places)), int(first or 0)
+
+    return sorted(jobs, key=place)
 
 
 def exit_status(rows: Iterable[Sequence[Any]]) -> int:

@@ -7,7 +7,7 @@ from protocol.instants import spelled
 from ..connection import call
 from ..display import instant
 from ..running import escape
-from .wait import job_refs
+from .wait import in_task_order, job_refs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ _LABEL_WIDTH = len("To start sooner: ")
 def why(words: list[str], options: Values) -> int:
     refs = job_refs("why", words)
     jobs = [job for ref in refs for job in call("why", job_ids=call("find_jobs", job=ref))]
+    jobs = in_task_order(jobs, lambda job: job["job"])
     for part in [*jobs, *(candidate for job in jobs for candidate in job["candidates"])]:
         part["lines"] = [[label, spelled(text, instant)] for label, text in part["lines"]]
     if options.get("json"):

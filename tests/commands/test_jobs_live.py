@@ -49,7 +49,15 @@ def test_a_pipeline_follows_how_its_first_job_ends(cluster):
 def test_arrays_pair_up_and_wait_gives_the_highest_code(cluster):
     first = cluster.submit("-a 0-2%1", wrap="exit $SLURM_ARRAY_TASK_ID")
     second = cluster.submit(f"-a 0-2 -d aftercorr:{first} --kill-on-invalid-dep=yes", wrap="true")
-    assert cluster.attempt(f"scontrol wait {first}").returncode == 2
+    waited, tasks = cluster.attempt(f"scontrol wait {first}"), [f"{first}_{n}" for n in range(3)]
+    assert waited.returncode == 2
+    assert [line.split()[0] for line in waited.stdout.splitlines()] == tasks
+    told = cluster.lines(f"scontrol why {first}")
+    assert [line.split()[1] for line in told if line.startswith("Job ")] == tasks
+    seff = cluster.attempt(f"seff {first}")
+    assert seff.stdout.count("Array Job ID") == 1
+    assert f"other tasks, of which 1 failed (first {first}_1)" in seff.stderr
+    assert not cluster.attempt(f"seff {first}_2").stderr
     states = dict(
         line.split()[:2] for line in cluster.attempt(f"scontrol wait {second}").stdout.splitlines()
     )
