@@ -98,7 +98,7 @@ def test_an_export_with_other_columns(read):
     assert facts == [("a|b", 1536, 1700000100, 1800, 1024), ('"c', 1, 1700000200, UNSET, 4000)]
     assert list(trace.skipped) == [
         "it is a step, not a job",
-        "it never started",
+        "it was cancelled with no run time, and only AllocTRES says if it started",
         "it had not ended",
         "its submit cannot be read",
         "it does not have as many fields as the header",
@@ -141,3 +141,15 @@ def test_an_export_runs_on_a_pool_or_on_the_sites_own_nodes(tmp_path):
     found = ctld_json("simulate", export, "--config", config)
     assert (found["jobs"], found["cpus"], found["max_wait_s"]) == (2, 16, 0)
     assert "No such file" in ctld("simulate", tmp_path / "missing").stderr
+
+
+def test_a_job_cancelled_in_its_first_second_is_told_from_one_that_never_started(tmp_path):
+    (tmp_path / "jobs").write_text(
+        "JobID|Submit|Start|End|Elapsed|AllocTRES|ReqTRES|State\n"
+        "1|1700000000|1700000005|1700000005|00:00:00|cpu=1,node=1|cpu=1|CANCELLED by 1001\n"
+        "2|1700000000|1700000005|1700000005|00:00:00||cpu=1|CANCELLED by 1001\n"
+        "3|1700000000|None|1700000005|00:00:00||cpu=1|CANCELLED by 1001\n"
+    )
+    found = ctld_json("simulate", tmp_path / "jobs")
+    assert found["jobs"] == 1
+    assert found["skipped_causes"] == [{"cause": "it never started", "count": 2, "first": "line 3"}]

@@ -140,8 +140,14 @@ def _run_s(row: Row, state: str) -> float:
     run_s = _get(row, _count, "elapsedraw") or _get(row, parse_duration_s, "elapsed")
     if run_s is None and started_at and ended_at:
         run_s = round(ended_at - started_at)
-    if not run_s and (state == "CANCELLED" or ("start" in row and not started_at)):
+    if not run_s and "start" in row and not started_at:
         raise Skip("it never started")
+    if not run_s and state == "CANCELLED":
+        # Slurm also gives a start to a job that was cancelled as it waited, but no resources.
+        if "alloctres" not in row:
+            raise Skip("it was cancelled with no run time, and only AllocTRES says if it started")
+        if not _get(row, _tres, "alloctres"):
+            raise Skip("it never started")
     if run_s is None and not (row.get("elapsed") or row.get("elapsedraw")):
         raise Skip("it has no run time")
     if run_s and not 0 < run_s < NO_LIMIT:
