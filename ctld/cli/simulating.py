@@ -3,8 +3,10 @@
 import contextlib
 import gc
 import importlib.util
+import itertools
 import os
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,9 +17,12 @@ from clients.running import Failure, escape
 from ctld.cli.stored import reporting_log_failures
 
 if TYPE_CHECKING:
+    from ctld.sim.comparison import LeftOut
     from ctld.sim.records import Course
     from ctld.sim.tables import Table
     from ctld.sim.workload import Causes, Workload
+
+_WIDEST_TABLE = 100
 
 AccountsFile = Annotated[
     Path | None,
@@ -76,7 +81,7 @@ def play(what: str, workload: "Workload", jobs: int) -> "Course":
         return Simulation(workload).run(advance)
 
 
-def left_out(course: "Course") -> dict[str, "Causes"]:
+def left_out(course: "Course | LeftOut") -> dict[str, "Causes"]:
     return {"Jobs refused": course.refused, "Jobs that would wait for ever": course.stuck}
 
 
@@ -98,7 +103,20 @@ def show(notes: Iterable[str], tables: Iterable["Table"]) -> None:
 
 def _lines(table: "Table") -> list[str]:
     rows = [list(map(escape, row)) for row in (table.header, *table.rows)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths = _widths(rows)
+    room = _WIDEST_TABLE - sum(widths[table.text_columns :]) - 2 * (len(widths) - 1)
+    if sum(widths[: table.text_columns]) > room:
+        rows = [line for row in rows for line in _wrapped(row, max(20, room // table.text_columns))]
+        widths = _widths(rows)
     sides = ["<" if at < table.text_columns else ">" for at in range(len(widths))]
     layout = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
     return [*filter(None, [table.title]), *(layout.format(*row).rstrip() for row in rows)]
+
+
+def _widths(rows: list[list[str]]) -> list[int]:
+    return [max(map(len, column)) for column in zip(*rows, strict=True)]
+
+
+def _wrapped(row: list[str], width: int) -> Iterator[list[str]]:
+    cells = (textwrap.wrap(cell, width, subsequent_indent=" ") for cell in row)
+    return map(list, itertools.zip_longest(*cells, fillvalue=""))

@@ -37,7 +37,7 @@ def whatif(
     import json
 
     from ctld.sim import tables
-    from ctld.sim.alternative import under
+    from ctld.sim.alternative import idle_partitions, under
     from ctld.sim.comparison import compare
 
     with simulating.simulating(report):
@@ -52,10 +52,12 @@ def whatif(
         if pruned_seq:
             start = f"event {pruned_seq}, at {format_instant(began_at)}"
             notes.insert(0, f"The log is pruned: its history begins after {start}.")
-        first = [tables.comparison_table(comparison)]
-        first += tables.causes_tables(simulating.left_out(course))
+        if changed:
+            notes[:0] = idle_partitions(workload, changed)
+        first, left_out = [tables.comparison_table(comparison)], comparison.left_out
+        first += tables.causes_tables(simulating.left_out(left_out))
         if as_json:
-            causes = simulating.causes_json({"refused": course.refused, "stuck": course.stuck})
+            causes = simulating.causes_json({"refused": left_out.refused, "stuck": left_out.stuck})
             print(
                 json.dumps(_plain(comparison) | causes | {"pruned_seq": pruned_seq, "notes": notes})
             )
@@ -91,6 +93,7 @@ def _read(folder: Path) -> "Past":
 def _plain(comparison: "Comparison") -> dict[str, object]:
     parts = comparison._asdict()
     groups = parts.pop("groups")
+    del parts["left_out"]
     by_group = {f"by_{name}": [each._asdict() for each in some] for name, some in groups.items()}
     return {"jobs": comparison.total.jobs} | {n: p._asdict() for n, p in parts.items()} | by_group
 

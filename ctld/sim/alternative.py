@@ -11,6 +11,7 @@ from ctld.model.accounts import Accounts, AccountsChanged
 from ctld.model.config import Config, Configured
 from ctld.model.events import Event
 from ctld.model.fold import apply
+from ctld.model.keys.table import nearest
 from ctld.model.layout import layout_of
 from ctld.model.nodes import NodesChanged, NodeStatus
 from ctld.model.state import State
@@ -34,6 +35,25 @@ def under(workload: Workload, config_path: Path | None, accounts_path: Path | No
     return workload._replace(actions=actions)
 
 
+def idle_partitions(real: Workload, changed: Workload) -> list[str]:
+    """A note on each new partition. Jobs keep the one they had, so it is most likely a typo."""
+    known, written = (
+        {each.name for config in _configs(workload) for each in config.partitions}
+        for workload in (real, changed)
+    )
+    return [
+        f"The cluster has no partition {name} and no job uses it, so its settings change nothing."
+        + (f" Did you mean {meant}?" if (meant := nearest(name, sorted(known))) else "")
+        for name in sorted(written - known)
+    ]
+
+
+def _configs(workload: Workload) -> Iterator[Config]:
+    for action in workload.actions:
+        if isinstance(action, Circumstance) and isinstance(action.event, Configured):
+            yield action.event.config
+
+
 class _Rules:
     def __init__(self, workload: Workload, path: Path | None, lines: list[accounting.Line]) -> None:
         self._path, self._lines = path, lines
@@ -42,12 +62,7 @@ class _Rules:
         self._config, self._accounts = Config(), Accounts()
         self._nodes: set[str] = set()
         self._failures: list[accounting.Failed] | None = None
-        self._real_nodes = {
-            name
-            for action in workload.actions
-            if isinstance(action, Circumstance) and isinstance(action.event, Configured)
-            for name in layout_of(action.event.config).groups
-        }
+        self._real_nodes = {name for each in _configs(workload) for name in layout_of(each).groups}
 
     @property
     def never_met(self) -> list[accounting.Failed]:

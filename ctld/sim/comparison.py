@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ctld.sim.records import Course, bulk_label
 from ctld.sim.summary import JobTimes, Summary, by_job, summarise
+from ctld.sim.workload import Causes
 
 GROUPINGS = ("user", "account", "partition", "qos")
 # A simulation starts jobs with no delay, where the controller took some milliseconds.
@@ -36,6 +37,14 @@ class Group(NamedTuple):
     shut_out: int  # Jobs that had started, and now are refused or wait for ever.
 
 
+class LeftOut(NamedTuple):
+    """Of the what-if. Jobs are counted as in the groups, so an array counts for its tasks."""
+
+    refused: Causes
+    stuck: Causes
+    labels: set[str]
+
+
 class Comparison(NamedTuple):
     happened: Summary
     unchanged: Summary
@@ -43,21 +52,39 @@ class Comparison(NamedTuple):
     fidelity: Fidelity
     total: Group
     groups: dict[str, list[Group]]  # By grouping; those that gain most come first.
+    left_out: LeftOut
 
 
 def compare(happened: Course, unchanged: Course, whatif: Course) -> Comparison:
     courses = happened, unchanged, whatif
     real, same, other = ({r.label: times for r, times in by_job(c.records)} for c in courses)
-    groups = {}
+    left_out, groups = _left_out(whatif, real, other), {}
+    outcomes = real, same, other, left_out.labels
     for grouping in GROUPINGS:
         members: dict[str, list[str]] = {}
         for label, times in real.items():
             members.setdefault(getattr(times.route, grouping), []).append(label)
-        found = (_group(name, labels, real, same, other) for name, labels in members.items())
+        found = (_group(name, labels, *outcomes) for name, labels in members.items())
         groups[grouping] = sorted(found, key=lambda each: (each.change_s, each.name))
-    total = _group("all", list(real), real, same, other)
+    total = _group("all", list(real), *outcomes)
     summaries = summarise(happened), summarise(unchanged), summarise(whatif)
-    return Comparison(*summaries, _fidelity(real, same), total, groups)
+    return Comparison(*summaries, _fidelity(real, same), total, groups, left_out)
+
+
+def _left_out(whatif: Course, real: Jobs, other: Jobs) -> LeftOut:
+    found = LeftOut(Causes(), Causes(), set())
+    for label in real:
+        wholes = () if _find(other, label) else (bulk_label(label), label.partition("_")[0])
+        for name in label, *wholes:
+            if cause := whatif.refused_for.get(name):
+                found.refused.add(cause, whatif.refused[cause].example)
+            elif cause := whatif.stuck_for.get(name):
+                found.stuck.add(cause, whatif.stuck[cause].example)
+            else:
+                continue
+            found.labels.add(label)
+            break
+    return found
 
 
 def _fidelity(real: Jobs, same: Jobs) -> Fidelity:
@@ -71,8 +98,11 @@ def _fidelity(real: Jobs, same: Jobs) -> Fidelity:
     return Fidelity(len(real), reproduced, reproduced / (len(real) or 1), mean_s, max_s)
 
 
-def _group(name: str, labels: list[str], real: Jobs, same: Jobs, other: Jobs) -> Group:
+def _group(
+    name: str, labels: list[str], real: Jobs, same: Jobs, other: Jobs, left_out: set[str]
+) -> Group:
     pairs = [(_find(same, label), _find(other, label)) for label in labels]
+    lost = [_find(same, label) for label in labels if label in left_out]
     changes_s = [after.wait_s - before.wait_s for before, after in pairs if before and after]
     return Group(
         name,
@@ -83,7 +113,7 @@ def _group(name: str, labels: list[str], real: Jobs, same: Jobs, other: Jobs) ->
         _mean(changes_s),
         sum(change_s < -SAME_WAIT_S for change_s in changes_s),
         sum(change_s > SAME_WAIT_S for change_s in changes_s),
-        sum(before.started for before, after in pairs if before and not after),
+        sum(before.started for before in lost if before),
     )
 
 

@@ -35,6 +35,9 @@ class Course:
     cpus: dict[str, int] = attrs.field(factory=dict)  # By node, for all that were ever there.
     refused: Causes = attrs.field(factory=Causes)
     stuck: Causes = attrs.field(factory=Causes)  # Jobs that would have waited for ever.
+    # Each one's cause, by label. An array is refused as a whole, under its own.
+    refused_for: dict[str, str] = attrs.field(factory=dict)
+    stuck_for: dict[str, str] = attrs.field(factory=dict)
 
 
 def task_label(label: str, task: int) -> str:

@@ -155,6 +155,7 @@ class Simulation:
                 self._ids[arrival.label] = 0
                 *causes, kind = answer[1].split("\n")
                 self.course.refused.add(kind, ": ".join([f"job {arrival.label}", *causes[:1]]))
+                self.course.refused_for[arrival.label] = kind
         self._note(result)
 
     def _intervene(self, action: Intervention) -> None:
@@ -214,3 +215,4 @@ class Simulation:
         for job, standing in zip(jobs, standings, strict=True):
             for record in records_of(job, self._arrivals[job.family].label, self._context.now):
                 self.course.stuck.add(standing.reason, f"job {record.label}")
+                self.course.stuck_for[record.label] = standing.reason

@@ -23,7 +23,7 @@ def span(seconds: float) -> str:
     for unit, size, least in ("d", 86400, 10), ("h", 3600, 2), ("min", 60, 2):
         if abs(seconds) >= least * size:
             return f"{seconds / size:.1f} {unit}"
-    return f"{seconds:.1f} s"
+    return f"{seconds:z.1f} s"
 
 
 _MEASURES: dict[str, Callable[[Summary], str]] = {
@@ -44,7 +44,8 @@ def summary_table(summaries: Mapping[str, Summary]) -> Table:
 
 
 def comparison_table(comparison: Comparison) -> Table:
-    return summary_table(dict(zip((HAPPENED, UNCHANGED, WHATIF), comparison[:3], strict=True)))
+    summaries = dict(zip((HAPPENED, UNCHANGED, WHATIF), comparison[:3], strict=True))
+    return summary_table(summaries)._replace(title="Over the jobs that ran")
 
 
 def causes_tables(causes: Mapping[str, Causes]) -> list[Table]:
@@ -66,7 +67,7 @@ def group_tables(comparison: Comparison, most: int) -> list[Table]:
     tables = []
     for grouping, groups in comparison.groups.items():
         noun = "QOS" if grouping == "qos" else grouping
-        title = f"Mean wait by {noun}"
+        title = f"Mean wait by {noun}, over all jobs"
         if len(groups) > most:
             title += f": the {most} of {len(groups):,} that gain or lose most"
             groups = groups[: most // 2] + groups[-(most // 2) :]
@@ -77,18 +78,28 @@ def group_tables(comparison: Comparison, most: int) -> list[Table]:
 
 def _group_row(group: Group) -> tuple[str, ...]:
     waits = map(span, (group.happened_wait_s, group.unchanged_wait_s, group.whatif_wait_s))
-    change = ("+" if group.change_s > 0 else "") + span(group.change_s)
+    change = ("+" if round(group.change_s, 1) > 0 else "") + span(group.change_s)
     counts = (f"{count:,}" for count in (group.sooner, group.later, group.shut_out))
     return group.name or "(none)", f"{group.jobs:,}", *waits, change, *counts
 
 
 def verdict(comparison: Comparison) -> list[str]:
     total = comparison.total
-    return [
+    lines = [
         f"Of {plural(total.jobs, 'job')}, {total.sooner:,} would start sooner, {total.later:,}"
-        f" later and {total.shut_out:,} not at all.",
-        _fidelity(comparison.fidelity),
+        f" later and {total.shut_out:,} not at all."
     ]
+    if anyway := len(comparison.left_out.labels) - total.shut_out:
+        lines.append(
+            f"Also refused or left waiting, but not shut out: {plural(anyway, 'job')} that would"
+            " not start under the unchanged policy either."
+        )
+    if unstarted := total.jobs - comparison.happened.jobs:
+        lines.append(
+            f"Means over all jobs include {plural(unstarted, 'job')} that never started, as waiting"
+            " until cancelled or until the log ends."
+        )
+    return [*lines, _fidelity(comparison.fidelity)]
 
 
 def _fidelity(fidelity: Fidelity) -> str:

@@ -9,6 +9,7 @@ from ctld.model.nodes import NodesChanged, NodeStatus
 from ctld.sim.comparison import compare
 from ctld.sim.past import read_past
 from ctld.sim.simulation import Simulation
+from ctld.sim.tables import span
 from ctld.sim.traces.sacct import COMMAND
 from ctld.sim.workload import Circumstance, Intervention
 from tests.sim.workloads import (
@@ -98,6 +99,28 @@ def test_more_nodes_or_fewer(whatif):
     found = whatif(JOBS, "--config", "NodeName=other CPUs=2\n")
     assert (found["refused"], found["total"]["shut_out"], found["whatif"]["jobs"]) == (2, 2, 1)
     assert found["total"]["happened_wait_s"] == found["happened"]["mean_wait_s"] == 99
+
+
+def test_the_jobs_left_out_add_up(whatif):
+    cancel = Intervention(START + 5, "5", None, ev.Ended(0, Outcome(JobState.CANCELLED)))
+    jobs = [*JOBS, arrival(4, 3, 10, 4, array="0-2"), arrival(5, 4, 10, 4), cancel]
+    found = whatif(jobs, "--config", "NodeName=other CPUs=2\n")
+    assert (found["refused"], found["total"]["shut_out"]) == (6, 5)
+    text = whatif(jobs, "--config", "NodeName=other CPUs=2\n", ctld).stdout
+    for part in "5 not at all", "not shut out: 1 job ", "Jobs refused: 6", "1 job that never start":
+        assert part in text
+    assert "Over the jobs that ran" in text and "by user, over all jobs" in text
+    assert max(map(len, text.partition("\n\n")[2].splitlines())) <= 100
+
+
+def test_a_change_that_rounds_to_nothing_has_no_sign():
+    assert span(-0.01) == "0.0 s"
+
+
+def test_a_partition_that_the_cluster_lacks_is_called_out(whatif):
+    note = whatif(JOBS, "--config", "PartitionName=mian MaxTime=10\n")["notes"][0]
+    assert "no partition mian" in note and "Did you mean main?" in note
+    assert "no partition" not in whatif(JOBS, "--config", SMALL_FIRST, ctld).stdout
 
 
 def test_a_file_with_no_nodes_changes_only_what_it_names(whatif):
