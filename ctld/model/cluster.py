@@ -12,7 +12,7 @@ from ctld.model.events import changes_cluster
 from ctld.model.holdings import FOREVER, Holdings
 from ctld.model.jobs import NO_LIMIT, Route, Run
 from ctld.model.layout import Mask, layout_of
-from ctld.model.limits import Bounds, Gauge, Scope, bounds_of, counts_of, license_gauge
+from ctld.model.limits import Bounds, Gauge, Scope, bounds_of, count_jobs, counts_of, license_gauge
 from ctld.model.nodes import NodeStatus
 from ctld.model.queue import Queue
 from ctld.model.reservations import Reservation
@@ -49,6 +49,7 @@ class Cluster:
         """Forget what was derived from the configuration, the accounts or the reservations."""
         self.rules_version += 1
         self._running: dict[Gauge, int] | None = None
+        self._jobs_on: dict[Gauge, dict[str, int]] = {}
         self._memos: dict[str, dict[Any, Any]] = defaultdict(dict)
         self._bounds: dict[Route, Bounds] = {}
         self._scopes: dict[Routes, frozenset[Scope]] = {}
@@ -69,8 +70,19 @@ class Cluster:
         if self._running is None:
             self._running = {}
             for run in self.runs.values():
-                self.bounds(run.route).add_to(self._running, run.tres, run.limit_s, 1)
+                self._gauge(self._running, run, 1)
         return self._running
+
+    def jobs_on_nodes(self, gauge: Gauge) -> dict[str, int]:
+        """For a gauge that counts nodes."""
+        return self._jobs_on[gauge] if gauge in self.running else {}
+
+    def _gauge(self, running: dict[Gauge, int], run: Run, sign: int) -> None:
+        bounds = self.bounds(run.route)
+        bounds.add_to(running, run.tres, run.limit_s, sign)
+        for gauge in bounds.node_gauges:
+            count_jobs(on_node := self._jobs_on.setdefault(gauge, {}), run.shares, sign)
+            running[gauge] = len(on_node)
 
     @property
     def licenses_used(self) -> dict[str, int]:
@@ -149,7 +161,7 @@ class Cluster:
 
     def _count(self, run: Run, sign: int, at: float) -> None:
         if self._running is not None:
-            self.bounds(run.route).add_to(self._running, run.tres, run.limit_s, sign)
+            self._gauge(self._running, run, sign)
         if run.suspended_at is not None:
             return
         meter = self.usage.get(run.route) or Meter(at, {}, {})

@@ -13,7 +13,7 @@ import attrs
 
 from ctld.model.accounts import Accounts, Association, Limits, Qos
 from ctld.model.config import Partition
-from ctld.model.jobs import Amounts, Route
+from ctld.model.jobs import Amounts, Route, Share
 
 JOBS, WALL = "jobs", "wall"
 
@@ -107,6 +107,11 @@ class Gauge:
     tres: str  # Or JOBS.
     timed: bool  # Each job's amount is multiplied by its time limit in seconds.
 
+    @property
+    def counts_nodes(self) -> bool:
+        """A node counts once, however many of the scope's jobs are on it."""
+        return self.tres == "node" and not self.timed
+
 
 # Every start looks up several, so there is only one of each, and it is known by its identity.
 _gauge = functools.cache(Gauge)
@@ -129,6 +134,7 @@ class Bounds(NamedTuple):
     # Jobs count towards each limit that is set along their route, even one that is overridden.
     scopes: frozenset[Scope]
     gauges: tuple[Gauge, ...]
+    node_gauges: tuple[Gauge, ...]
 
     def add_to(self, totals: dict[Gauge, int], tres: Amounts, limit_s: int, sign: int) -> None:
         """Add a job that runs by this route to the totals."""
@@ -138,6 +144,13 @@ class Bounds(NamedTuple):
         for gauge in self.gauges:
             if amount := sign * counts.get(gauge.tres, 0):
                 totals[gauge] = totals.get(gauge, 0) + (amount * limit_s if gauge.timed else amount)
+
+
+def count_jobs(on_node: dict[str, int], shares: tuple[Share, ...], sign: int) -> None:
+    """Add a job to, or take it from, the jobs on each node. A node with none is left out."""
+    for share in shares:
+        if jobs := on_node.pop(share.node, 0) + sign:
+            on_node[share.node] = jobs
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -171,7 +184,8 @@ def bounds_of(
                 scopes.add(cap.scope)
             if cap.limit.measure in (_M.RUNNING, _M.RUN_MINUTES, _M.USED_MINUTES):
                 gauges[cap.gauge] = None
-    return Bounds(tuple(binding.values()), frozenset(scopes), tuple(gauges))
+    of_nodes = tuple(gauge for gauge in gauges if gauge.counts_nodes)
+    return Bounds(tuple(binding.values()), frozenset(scopes), tuple(gauges), of_nodes)
 
 
 def license_gauge(name: str) -> Gauge:

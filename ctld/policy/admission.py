@@ -11,6 +11,7 @@ from ctld.policy.limits import WALL, Block, Room
 from ctld.policy.need import Need
 from ctld.policy.placement import Shares, fits, place
 from ctld.policy.routes import access_block
+from ctld.policy.sharing import place_sharing
 from ctld.policy.sieve import shortest_limit_s
 from ctld.policy.tres import tres_of
 
@@ -48,14 +49,26 @@ class Admission:
         if route.reservation and shortest_s > (left_s := self.longest_s(route)):
             cause = f"its time limit goes past the end of reservation {route.reservation}"
             return Block("Reservation", None, 0, shortest_s, WALL, left_s, cause)
-        return self.room.block(route, need.least, shortest_s)
+        if not (blocks := self.room.node_blocks(route, need.least_nodes)):
+            return self.room.block(route, need.least, shortest_s)
+        return self.room.block(route, need.least, shortest_s, ()) or self._unshareable(blocks, need)
+
+    def can_share_nodes(self, route: Route, need: Need) -> bool:
+        """Whether it has room now, in spite of any limit on nodes."""
+        blocks = self.room.node_blocks(route, need.least_nodes)
+        return not (blocks and (blocks[0].scarce or self._unshareable(blocks, need)))
+
+    def _unshareable(self, blocks: list[Block], need: Need) -> Block | None:
+        layout, free, up = self.cluster.layout, self.cluster.holdings.free, self.cluster.up
+        found = place_sharing(layout, self.room, blocks, need, free, up)
+        return found if isinstance(found, Block) else None
 
     def limit_s(self, route: Route, ask: Ask, need: Need, limit_s: int) -> int:
         """The time limit, cut as far as the limits require if the job allows that."""
         if ask.min_limit_s <= 0:
             return limit_s
         limit_s = min(limit_s, self.longest_s(route))
-        while (block := self.room.block(route, need.least, limit_s)) and block.scarce == WALL:
+        while (block := self.room.block(route, need.least, limit_s, ())) and block.scarce == WALL:
             limit_s = block.room
         return limit_s
 
@@ -80,6 +93,11 @@ class Admission:
         """A `Block` if it has room, but only on nodes that would take it past a limit."""
         if limit_s <= self.room.unchecked_s(route):
             return place(self.cluster.layout, need, free, usable)
+        if blocks := self.room.node_blocks(route, need.least_nodes):
+            found = place_sharing(self.cluster.layout, self.room, blocks, need, free, usable)
+            if isinstance(found, Block):
+                return found
+            return self.block_on(route, ask, found, limit_s) or found
         most_nodes, block = self.room.most_nodes(route), None
         while shares := place(self.cluster.layout, need, free, usable, most_nodes):
             block = self.block_on(route, ask, shares, limit_s)
@@ -96,12 +114,21 @@ class Admission:
         """The limit that it would pass with these shares."""
         if limit_s <= self.room.unchecked_s(route):
             return None
-        return self.room.block(route, self.tres(route, ask, shares), limit_s)
+        return self.room.block(route, self.tres(route, ask, shares), limit_s, shares)
 
-    def count(self, route: Route, ask: Ask, shares: Shares, limit_s: int, sign: int = 1) -> None:
-        """Count a start against the limits, now or planned. A `sign` of -1 takes it back."""
+    def count(
+        self,
+        route: Route,
+        ask: Ask,
+        shares: Shares,
+        limit_s: int,
+        sign: int = 1,
+        planned: bool = False,
+    ) -> None:
+        """Count a start against the limits. A `sign` of -1 takes it back."""
         if self.cluster.bounds(route).gauges:
-            self.room.take(route, self.tres(route, ask, shares), limit_s, sign)
+            tres = self.tres(route, ask, shares)
+            self.room.take(route, tres, () if planned else shares, limit_s, sign)
 
     def tres(self, route: Route, ask: Ask, shares: Shares) -> Amounts:
         layout = self.cluster.layout

@@ -179,6 +179,8 @@ class BackfillPass:
         route, need, admission = candidate.route, candidate.need, self.admission
         if need.reach in self._kept_whole and not self._depth_left[route.partition]:
             return False
+        if admission.room.node_blocks(route, need.least_nodes):
+            return False  # It waits for a limit, and may start only by sharing nodes at once.
         if not admission.could_run_on(need, self.cluster.up):
             self._unplannable_demands[candidate.demand_number] = True
             self._sieve.limit_time(candidate.demand_number, 0)
@@ -220,7 +222,7 @@ class BackfillPass:
         self.timeline.book(
             at, limit_s, evened(shares, need) if waits else shares, route.partition, sign
         )
-        self.admission.count(route, ask, shares, limit_s, sign)
+        self.admission.count(route, ask, shares, limit_s, sign, planned=waits)
 
     def _may_get_plans(self, rows: Rows) -> Mask:
         open_partitions = [name for name, left in self._depth_left.items() if left]

@@ -10,6 +10,7 @@ from ctld.model.jobs import UNSET, Job, Route, Terms
 from ctld.model.limits import Measure, Scope, counts_of
 from ctld.model.queue import JOINED, NOT_ACCRUING, OUTSIDE, Ask
 from ctld.model.state import State
+from ctld.policy.admission import Admission
 from ctld.policy.catalog import Catalog
 from ctld.policy.limits import Block, reason_for
 from ctld.policy.routes import routes_of, time_limit_s
@@ -63,6 +64,7 @@ class UserRoom:
     def __init__(self, state: State, catalog: Catalog, user: str, leave_out: int = 0) -> None:
         self._cluster = state.cluster
         self._catalog = catalog
+        self._now = state.time
         self._joined: dict[tuple[Scope, str], int] = {}
         for line, jobs in state.gates.lines.get(user, {}).items():
             if line.joined:
@@ -85,12 +87,19 @@ class UserRoom:
             if cap.limit.measure is not Measure.RUNNING or cap.limit.per != "user":
                 continue
             own = [r for r in joined if cap.scope in self._cluster.bounds(r).scopes]
-            used = self._cluster.running.get(cap.gauge, 0)
+            used = running = self._cluster.running.get(cap.gauge, 0)
             used += self._joined.get((cap.scope, cap.tres), 0)
             used -= max((self._wanted(ask, r).get(cap.tres, 0) for r in own), default=0)
-            if (amount := wanted.get(cap.tres, 0)) and used + amount > cap.value:
+            if not (amount := wanted.get(cap.tres, 0)) or used + amount <= cap.value:
+                continue
+            # One job at a time may join to share the nodes that its user has.
+            if not (cap.tres == "node" and used == running and self._can_share(ask, route)):
                 return Block(reason_for(cap), cap, used, amount)
         return None
+
+    def _can_share(self, ask: Ask, route: Route) -> bool:
+        need = self._catalog.need(ask.shape, route.partition, route.reservation)
+        return Admission(self._cluster, self._now).can_share_nodes(route, need)
 
     def _wanted(self, ask: Ask, route: Route) -> Mapping[str, int]:
         need = self._catalog.need(ask.shape, route.partition, route.reservation)

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ctld.model.cluster import Cluster
-from ctld.model.jobs import NO_LIMIT, Amounts, Route
+from ctld.model.jobs import NO_LIMIT, Amounts, Route, Share
 from ctld.model.limits import JOBS as JOBS
 from ctld.model.limits import WALL as WALL
-from ctld.model.limits import Cap, Gauge, Measure, Scope, counts_of, license_gauge
+from ctld.model.limits import Cap, Gauge, Measure, Scope, count_jobs, counts_of, license_gauge
 from ctld.model.state import State
 
 _CAPS_AT_ONCE = (Measure.RUNNING, Measure.JOB)
@@ -119,6 +119,7 @@ class Room:
         self._now = now
         self._unchecked_s: dict[Route, int] = cluster.memo("unchecked")
         self._taken: dict[Gauge, int] = {}
+        self._jobs_on: dict[Gauge, dict[str, int]] = {}
         self._consumed: dict[tuple[Scope, str], float] = {}
 
     def unchecked_s(self, route: Route) -> int:
@@ -134,7 +135,10 @@ class Room:
             self._unchecked_s[route] = found
         return found
 
-    def block(self, route: Route, tres: Amounts, limit_s: int) -> Block | None:
+    def block(
+        self, route: Route, tres: Amounts, limit_s: int, shares: tuple[Share, ...] | None = None
+    ) -> Block | None:
+        """With no `shares`, each of the job's nodes is taken to be one more."""
         if limit_s <= self.unchecked_s(route):
             return None
         if block := _partition_block(self._cluster, route, tres, limit_s):
@@ -142,6 +146,10 @@ class Room:
         counts = counts_of(tres)
         for cap in self._cluster.bounds(route).caps:
             span_s = limit_s
+            if cap.limit.measure is Measure.RUNNING and cap.tres == "node":
+                if block := self._node_block(cap, counts["node"], shares):
+                    return block
+                continue
             if cap.limit.measure is Measure.RUNNING:
                 used = self._held(cap.gauge)
                 if used + counts.get(cap.tres, 0) <= cap.value:
@@ -156,6 +164,26 @@ class Room:
                 return block
         return next(self._license_blocks(counts), None) if self._cluster.config.licenses else None
 
+    def _node_block(self, cap: Cap, count: int, shares: tuple[Share, ...] | None) -> Block | None:
+        held, used = self.nodes_held(cap.gauge), self._held(cap.gauge)
+        new = count if shares is None else sum(share.node not in held for share in shares)
+        if used + new <= cap.value:
+            return None
+        scarce = "" if used <= cap.value else JOBS
+        return Block(reason_for(cap), cap, used, count, scarce, max(0, cap.value - used))
+
+    def nodes_held(self, gauge: Gauge) -> dict[str, int]:
+        return self._jobs_on.get(gauge, self._cluster.jobs_on_nodes(gauge))
+
+    def node_blocks(self, route: Route, count: int) -> list[Block]:
+        """The limits that this many more nodes would pass, the tightest first."""
+        bounds = self._cluster.bounds(route)
+        if not bounds.node_gauges:
+            return []
+        caps = (c for c in bounds.caps if c.tres == "node" and c.limit.measure is Measure.RUNNING)
+        blocks = filter(None, (self._node_block(cap, count, None) for cap in caps))
+        return sorted(blocks, key=lambda block: block.room)
+
     def most_nodes(self, route: Route) -> int:
         most = NO_LIMIT
         for cap in self._cluster.bounds(route).caps:
@@ -164,11 +192,22 @@ class Room:
                 most = min(most, cap.value - used)
         return most
 
-    def take(self, route: Route, tres: Amounts, limit_s: int, sign: int = 1) -> None:
-        self._cluster.bounds(route).add_to(self._taken, tres, limit_s, sign)
+    def take(
+        self, route: Route, tres: Amounts, on: tuple[Share, ...], limit_s: int, sign: int = 1
+    ) -> None:
+        """A planned start is `on` no nodes yet, so each of its nodes counts as one more."""
+        bounds = self._cluster.bounds(route)
+        bounds.add_to(self._taken, tres, limit_s, sign)
+        for gauge in bounds.node_gauges if on else ():
+            self._taken[gauge] -= sign * len(on)
+            if gauge not in self._jobs_on:
+                self._jobs_on[gauge] = self._cluster.jobs_on_nodes(gauge).copy()
+            count_jobs(self._jobs_on[gauge], on, sign)
 
     def _held(self, gauge: Gauge) -> int:
-        return self._cluster.running.get(gauge, 0) + self._taken.get(gauge, 0)
+        on_node = self._jobs_on.get(gauge)
+        running = self._cluster.running.get(gauge, 0) if on_node is None else len(on_node)
+        return running + self._taken.get(gauge, 0)
 
     def _of_budget(self, cap: Cap, limit_s: int) -> tuple[int, int]:
         """What is used, and for how long a job must fit: unless it must be safe, for a moment."""

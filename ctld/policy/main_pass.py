@@ -109,6 +109,10 @@ class MainPass:
                 return
             if isinstance(shares, Block):
                 self.verdict.blocks[row] = shares
+                if admission.room.node_blocks(route, need.least_nodes):
+                    self.verdict.gap = True  # The nodes that it may share are kept for another.
+                    if usable is self._open:
+                        self._sieve.block(candidate, shares)
                 return
             start = Start(job_id, route, ask, shares, limit_s)
             self._book(start)

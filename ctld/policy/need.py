@@ -70,6 +70,10 @@ class Need(NamedTuple):
     impossible: str = ""
 
     @property
+    def least_nodes(self) -> int:
+        return counts_of(self.least).get("node", 0)
+
+    @property
     def least_cpus(self) -> int:
         return counts_of(self.least).get("cpu", 0)
 
@@ -292,7 +296,8 @@ def _why_none(layout: Layout, pool: Pool, shape: Shape, sizing: Sizing) -> str:
         if wanted > most:
             unit = {CPU: " CPUs", MEMORY: "M of memory"}.get(rate.column)
             unit = unit or f" {layout.resources[rate.column]}"
-            return f"it needs {wanted}{unit} on a node, and the most {where} is {most}"
+            owned = f"{most}M" if rate.column == MEMORY else most
+            return f"it needs {wanted}{unit} on a node, and the most {where} is {owned}"
     ways = constraint.parse(shape.constraint).alternatives
     if not any(kinds_with(layout, way.every_node)[kinds].any() for way in ways):
         return f"no node {where} has the features {shape.constraint}"

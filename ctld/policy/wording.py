@@ -95,6 +95,6 @@ def _describe_cap(cap: Cap, used: float, wanted: float, is_endless: bool) -> str
         whose = f"account {scope.account}"
     state = {Measure.SUBMITTED: "waiting or running", Measure.USED_MINUTES: "used"}
     use = f"{state.get(measure, 'in use')}: {size(used)}"
-    if cap.tres == "node" and used:
-        use += " (a node counts once for each job on it)"
+    if cap.gauge.counts_nodes and 0 < used <= cap.value and wanted <= cap.value:
+        use += ", with no room for it there"
     return f"{setter} allows {whose} {size(cap.value)} ({name}); {use}; {this_job('adds')}"

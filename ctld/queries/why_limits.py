@@ -70,8 +70,12 @@ def _when_there_is_room(view: View, block: Block, sharing: list[tuple[int, Run]]
     is_timed = cap is not None and cap.limit.measure is Measure.RUN_MINUTES
     if cap:
         lacking = block.used + block.wanted - cap.value
+    last_on = {share.node: job_id for job_id, run in sharing for share in run.shares}
     for job_id, run in sharing:
-        lacking -= counts_of(run.tres)[_counted(block)] * (run.limit_s // 60 if is_timed else 1)
+        if cap and cap.gauge.counts_nodes:
+            lacking -= sum(last_on[share.node] == job_id for share in run.shares)
+        else:
+            lacking -= counts_of(run.tres)[_counted(block)] * (run.limit_s // 60 if is_timed else 1)
         if lacking <= 0:
             job, free_at = job_label(view.state.jobs[job_id]), view.state.cluster.free_at(run)
             if free_at == FOREVER:

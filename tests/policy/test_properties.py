@@ -1,7 +1,7 @@
 """What must hold on any cluster, with every kind of job."""
 
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 
 import pytest
 
@@ -70,11 +70,13 @@ def add_random_job(site, rng, arrays=True):
 
 
 def check_nothing_is_overbooked(site):
-    used = Counter()
+    used, held = Counter(), defaultdict(set)
     for job_id, run in site.cluster.runs.items():
         cpus = sum(share.cpus for share in run.shares)
         used["qos cpus", ""] += cpus * (run.route.qos == "high")
-        used["user nodes", run.route.user] += len(run.shares) * (run.route.qos == "normal")
+        if run.route.qos == "normal":
+            held[run.route.user] |= {share.node for share in run.shares}
+            used["user nodes", run.route.user] = len(held[run.route.user])
         used["account jobs", ""] += 1
         job = site.state.jobs[job_id]
         used["licences", ""] += sum(count for _, count in job.spec.shape.licenses)

@@ -123,8 +123,8 @@ class Auditor:
         is_own_route = route.partition in terms.partitions and route.qos in terms.qos
         if not (job.is_eligible and is_own_route) or (route.partition, route.qos) in job.barred:
             yield Violation("only an eligible job starts", f"job {job.id}")
-        wanted = limits.totals(start.shares)
-        if broken := limits.obstacle(ledger, route, job.spec.shape, wanted, start.limit_s):
+        wanted, nodes = limits.totals(start.shares), {share.node for share in start.shares}
+        if broken := limits.obstacle(ledger, route, job.spec.shape, wanted, start.limit_s, nodes):
             yield Violation("limits hold", f"job {job.id} started against {broken}")
         throttle = ledger.throttles.get(job.array_id)
         if throttle and sum(each.array_id == job.array_id for each, _ in ledger.runs()) >= throttle:

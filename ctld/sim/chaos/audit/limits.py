@@ -78,13 +78,27 @@ def used(ledger: Ledger, cap: Cap) -> int:
     return sum(totals(run.shares)[cap.counted] for _, run in ledger.runs() if cap.covers(run.route))
 
 
+def _total(ledger: Ledger, cap: Cap, amount: int, nodes: set[str] | None) -> int:
+    if cap.counted != "node":
+        return used(ledger, cap) + amount
+    held = {s.node for _, run in ledger.runs() if cap.covers(run.route) for s in run.shares}
+    return len(held) + amount if nodes is None else len(held | nodes)
+
+
 def has_budget(ledger: Ledger, route: Route) -> bool:
     """The audit keeps no account of usage, so it cannot tell whether a budget stops a job."""
     return any(cap.name in _BUDGETS for cap in caps(ledger, route))
 
 
-def obstacle(ledger: Ledger, route: Route, shape: Shape, wanted: Counts, limit_s: int) -> str:
-    """The limit that a start of this size would break now, if any."""
+def obstacle(
+    ledger: Ledger,
+    route: Route,
+    shape: Shape,
+    wanted: Counts,
+    limit_s: int,
+    nodes: set[str] | None = None,
+) -> str:
+    """The limit that a start of this size would break now, on these nodes or on all new ones."""
     partition = ledger.partitions[route.partition]
     if partition.state in ("DOWN", "INACTIVE"):
         return f"the state of partition {partition.name}"
@@ -97,7 +111,7 @@ def obstacle(ledger: Ledger, route: Route, shape: Shape, wanted: Counts, limit_s
     for cap in caps(ledger, route):
         amount = wanted[cap.counted]
         if (
-            (cap.name in _SHARED and amount and used(ledger, cap) + amount > cap.value)
+            (cap.name in _SHARED and amount and _total(ledger, cap, amount, nodes) > cap.value)
             or (cap.name == "MaxTRESPerJob" and amount > cap.value)
             or (cap.name == "MaxWall" and limit_s > cap.value)
         ):

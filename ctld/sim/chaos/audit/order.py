@@ -109,7 +109,7 @@ def _may_keep(ledger: Ledger, candidate: Candidate) -> set[str]:
     shape, route = candidate.job.spec.shape, candidate.lane.route
     need = resources.footprint(ledger, shape, route.partition)
     least = _amounts(need, 0) if need else Counter(jobs=1)
-    if limits.obstacle(ledger, route, shape, least, 0):
+    if limits.obstacle(ledger, route, shape, least, 0, nodes=set()):
         return set()
     if need is None:
         return set(ledger.members[route.partition])
