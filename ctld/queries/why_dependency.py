@@ -76,6 +76,8 @@ def _term(view: View, job: Job, condition: Condition) -> str:
     subject = f"array {other.array_id} ({other.spec.name})" if whole_array else _named(other)
     which = f"its task {targets.job_label(other)[:40]}" if whole_array else "it"
     verdict = " That can never happen now." if condition.failed else ""
+    if condition.failed and _was_rerun(other):
+        verdict = " But the dependency was judged by an earlier attempt."
     standing = f"{which} {present(other, view.now)}"
     return f"{subject} to {_AWAITED[condition.kind]} ({term}); {standing}.{verdict}"
 
@@ -89,10 +91,13 @@ def _awaited(view: View, job: Job, condition: Condition) -> list[Job]:
         ref = own if known else ref
     if not condition.failed:
         return targets.live_jobs(view.state, ref)
+    requeued = targets.live_jobs(view.state, ref)[:1]
     for each in targets.finished_jobs(view.state, view.history, ref):
         if condition.kind == "afternotok" or each.state is not JobState.COMPLETED:
             return [each]
-    return targets.live_jobs(view.state, ref)[:1]  # It has been requeued since.
+        if not requeued or (requeued[0].outcome and each.attempt > requeued[0].attempt):
+            requeued = [each]
+    return requeued
 
 
 def _search(view: View, job: Job) -> tuple[Link | None, list[Link]]:
@@ -122,20 +127,29 @@ def _search(view: View, job: Job) -> tuple[Link | None, list[Link]]:
 
 def _blame(job: Job, culprit: Link) -> Iterator[tuple[str, str]]:
     root, stuck = culprit.job, (culprit.awaited_by or culprit).job
-    fate = ending(root.outcome) if root.outcome else "did not end as needed, and was requeued since"
+    fate = "did not end as needed, and was requeued since"
+    if root.outcome and not _was_rerun(root):
+        fate = ending(root.outcome)
     chain = f" The chain is {_arrows(culprit)}." if stuck.id != job.id else ""
     yield "Root cause", f"{_named(root)} {fate}.{chain}"
     if job.outcome:
         yield "To do", f"see `scontrol history {short_ref(root)}`, then submit these jobs again."
         return
-    fix = f"`scontrol update JobId={short_ref(stuck)} Dependency=`"
+    fix = f"scontrol update JobId={short_ref(stuck)} Dependency="
     yield "To do", f"it will not start by itself. See `scontrol history {short_ref(root)}`."
     if stuck.outcome is None:
-        yield (
-            "",
-            f"{fix} lets that job go regardless, or takes a new dependency.",
-        )
+        if stuck.dependency and _was_rerun(root):
+            terms = list(map(format_condition, stuck.dependency.conditions))
+            again = ("?" if stuck.dependency.any_one else ",").join(terms)
+            if len(terms) <= _TERMS_TOLD:
+                yield "", f"`{fix}{again}` has it judged by the new attempt."
+        yield "", f"`{fix}` lets that job go regardless, or takes a new dependency."
     yield "", f"`scancel {short_ref(job)}` gives up on it."
+
+
+def _was_rerun(job: Job) -> bool:
+    """For a job that has failed a dependency, yet now lives or has succeeded at a later attempt."""
+    return job.outcome is None or (job.attempt > 0 and job.state is JobState.COMPLETED)
 
 
 def _arrows(link: Link) -> str:

@@ -94,6 +94,19 @@ def test_a_chain_leads_to_the_failure_at_its_root(cluster):
     assert f"scontrol update JobId={chain[1]} Dependency=" in said
 
 
+def test_a_job_that_failed_a_dependency_and_then_succeeded_is_known(cluster):
+    first = cluster.submit("-H", env={"CTLD_EMULATE_SECONDS": "0"})
+    second = cluster.submit(f"-d afterok:{first}", env={"CTLD_EMULATE_SECONDS": "0"})
+    cluster.run(f"scancel {first}")
+    cluster.run(f"scontrol requeue {first}")
+    cluster.run(f"scontrol release {first}")
+    cluster.wait_for_state(first, "COMPLETED")
+    said = why(cluster, second)
+    assert "judged by an earlier attempt" in said
+    cluster.run(re.search(f"`(scontrol update .*afterok:{first})`", said)[1])
+    cluster.wait_for_state(second, "COMPLETED")
+
+
 def test_each_candidate_has_its_own_priority_and_obstacle(cluster):
     cluster.run("sacctmgr -i add qos capped Priority=10 MaxTRESPerUser=cpu=4")
     cluster.run("sacctmgr -i add account lab QOS=normal,capped")
