@@ -10,12 +10,14 @@ from ctld.commands.cancel import Cancel
 from ctld.commands.control import Hold, Release, Requeue, Resume, Suspend
 from ctld.commands.dependencies import SINGLETON, format_condition, problem
 from ctld.commands.registry import Context
+from ctld.commands.starts import Propose
 from ctld.commands.update import UpdateJob
 from ctld.model import job_events as ev
 from ctld.model import spans
 from ctld.model.events import Event
 from ctld.model.jobs import Dependency, Job
 from ctld.model.state import State
+from ctld.policy.admission import Start
 from ctld.sim.store import Impose
 from ctld.sim.workload import Intervention
 
@@ -55,11 +57,28 @@ def commands_for(
     elif isinstance(event, ev.DependencyChanged):
         text = translate(event.dependency, ids) if event.dependency else ""
         yield UpdateJob(named, (("Dependency", text),))
+    elif isinstance(event, ev.Started):
+        yield from _start_again(job_id, action.tasks, event, state)
     elif isinstance(event, ev.Throttled):
         yield UpdateJob(named, (("ArrayTaskThrottle", str(event.throttle)),))
     else:
         for job in targets.live_jobs(state, targets.Ref(job_id, action.tasks)):
             yield Impose(list(_changed(job, event, state, context)))
+
+
+def _start_again(
+    job_id: int, tasks: spans.Spans | None, event: ev.Started, state: State
+) -> Iterator[Propose]:
+    """Only proposed, since another policy may not allow it. An array starts its lowest task."""
+    queue = state.cluster.queue
+    if job_id not in queue:
+        return
+    waiting = state.jobs[job_id].waiting_tasks
+    if not (tasks and waiting) or tasks[0][0] == waiting[0][0]:
+        ask = queue.ask(job_id)
+        yield Propose(
+            (Start(job_id, event.route, ask, event.shares, event.limit_s, event.priority),)
+        )
 
 
 def _changed(job: Job, event: Event, state: State, context: Context) -> Iterator[Event]:

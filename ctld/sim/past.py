@@ -18,7 +18,7 @@ from ctld.model.accounts import Accounts, AccountsChanged
 from ctld.model.config import Configured
 from ctld.model.events import SYSTEM_UID, Entry, Event
 from ctld.model.fold import apply
-from ctld.model.jobs import NO_TASK, Dependency, Job, JobState, Outcome
+from ctld.model.jobs import NO_LIMIT, NO_TASK, Dependency, Job, JobState, Outcome
 from ctld.model.nodes import NodesChanged
 from ctld.model.reservations import ReservationRemoved, ReservationSet
 from ctld.model.state import State
@@ -135,7 +135,7 @@ class _Reading:
         )
 
     def _take_stock(self) -> None:
-        """Of a pruned log's first snapshot. Its jobs arrive at once, those that run first."""
+        """Of a pruned log's first snapshot. Its jobs arrive at once, and those that run go on."""
         cluster, jobs = self.state.cluster, list(self.state.jobs.values())
         self._circumstance(Configured(cluster.config, cluster.config_on_file))
         self._circumstance(difference(Accounts(), cluster.accounts))
@@ -144,13 +144,27 @@ class _Reading:
         for reservation in cluster.reservations.values():
             self._circumstance(ReservationSet(reservation))
         families: dict[int, list[Job]] = {}
-        for job in sorted(jobs, key=lambda job: (job.run is None, job.id)):
+        for job in sorted(jobs, key=lambda job: (job.family, job.run is None)):
             families.setdefault(job.family, []).append(job)
-            if job.run:
-                self._starts[job.id] = job.run.limit_s, 0.0
         for members in families.values():
             tasks = spans.union(range(*span) for job in members for span in _tasks(job) or ())
             self._arrive(members[0]._replace(waiting_tasks=tasks))
+        # A suspended job must give up its CPUs before the next takes them.
+        for job in sorted(jobs, key=lambda job: (job.state is not JobState.SUSPENDED, job.task)):
+            self._carry_on(job)
+
+    def _carry_on(self, job: Job) -> None:
+        """On the nodes that it has. Left to the schedulers, a waiting job might take them."""
+        if (run := job.run) is None:
+            return
+        left_s = run.limit_s
+        if left_s != NO_LIMIT:
+            left_s = max(1, math.ceil(left_s - run.elapsed_s(self._now)))
+        self._starts[job.id] = left_s, 0.0
+        place = run.route, run.shares, run.tres
+        self._intervene(job, ev.Started(0, 0, *place, left_s, run.priority, run.proposer, ()))
+        if run.suspended_at is not None:
+            self._intervene(job, ev.Suspended(job.id))
 
     def _circumstance(self, event: Event) -> None:
         self._actions.append(Circumstance(self._now, event))

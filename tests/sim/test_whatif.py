@@ -84,6 +84,35 @@ def test_a_pruned_log_is_taken_up_from_its_first_snapshot(tmp_path):
     assert "pruned: its history begins after event" in found["notes"][0]
 
 
+def test_jobs_that_run_where_a_log_was_pruned_keep_their_places(tmp_path):
+    disk = MemoryDisk()
+    log = disk.open_log()
+    # The array's second task outranks the first job, and would take its CPUs.
+    jobs = [arrival(1, 0, 500, 3), arrival(2, 1, 10, array="0-5")]
+    story = workload(CONFIG + SMALL_FIRST, jobs)
+    list(Recorder(log).play(story, is_snapshot_due=lambda state: state.time == START + 21))
+    list(log.prune(disk.open_reader().snapshots()[0].seq))
+    disk.save(tmp_path)
+    found = ctld_json("whatif", "--state-dir", tmp_path)
+    assert (found["jobs"], found["fidelity"]["reproduced"]) == (6, 6)
+    (tmp_path / "other").write_text("NodeName=other CPUs=8\n")
+    found = ctld_json("whatif", "--state-dir", tmp_path, "--config", tmp_path / "other")
+    assert (found["whatif"]["jobs"], found["whatif"]["max_wait_s"]) == (6, 0)
+
+
+def test_an_array_that_was_under_way_where_a_log_was_pruned_keeps_its_turn():
+    disk = MemoryDisk()
+    log = disk.open_log()
+    # One task is backfilled, and the others wait behind the wide job.
+    jobs = [arrival(1, 0, 100, 3, limit_s=120), arrival(2, 1, 10, 4)]
+    story = workload(CONFIG, [*jobs, arrival(3, 2, 30, limit_s=100, array="0-1")])
+    list(Recorder(log).play(story, is_snapshot_due=lambda state: state.time == START + 2))
+    list(log.prune(disk.open_reader().snapshots()[0].seq))
+    played, happened, _ = read_past(disk.open_reader())
+    again = Simulation(played).run()
+    assert compare(happened, again, again).fidelity.reproduced == 4
+
+
 def test_it_shows_who_gains_and_who_loses(whatif):
     found = whatif(JOBS, "--config", SMALL_FIRST)
     assert changes_s(found) == {"ben": -100, "ada": 5}
