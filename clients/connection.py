@@ -9,7 +9,7 @@ import time
 from protocol import paths
 from protocol.framing import FrameError, FrameReader, pack_frame, unpack_body
 
-from .running import Failure
+from .running import Failure, warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 DEFAULT_PATIENCE_S = 60.0
 # A controller that was stopped on purpose leaves no socket, and is seldom on its way back.
 _STOPPED_PATIENCE_S = 3.0
+_SILENT_S = 3.5  # After this, a person at a terminal is told why nothing happens.
 _RETRY_CODE = "retry"
 _RECEIVE_BYTES = 256 * 1024
 
@@ -106,6 +107,7 @@ class Controller:
         frame = _pack_request(op, fields)
         patience_s = patience_s or _patience_s()
         started, pause_s, was_sent = time.monotonic(), 0.005, False
+        has_told = False
         while True:
             path, tried = paths.find_socket(), time.monotonic()
             try:
@@ -121,6 +123,9 @@ class Controller:
                     started, pause_s = now, 0.005  # It was up until now: this is a new outage.
                 if now - started >= min(patience_s, _worth_waiting_s(error, path, was_sent)):
                     raise Unreachable(path, error, was_sent) from None
+                if now - started >= _SILENT_S and not has_told and os.isatty(2):
+                    has_told = True
+                    warn(f"The controller at {path} does not answer. Still trying...")
             time.sleep(pause_s * (0.5 + os.urandom(1)[0] / 255))
             pause_s = min(2 * pause_s, 0.25)
 

@@ -1,5 +1,6 @@
 """`ctld start`, `ctld serve` and `ctld stop`."""
 
+import contextlib
 import functools
 import json
 import os
@@ -134,10 +135,15 @@ def _prepare(
     if config:
         choices = Choices(str(config.absolute()), nodes)
     else:
-        last = _last_choices(folder)
+        last = _last_choices(folder) or _first_choices(folder)
         choices = last._replace(nodes=nodes or last.nodes)
-    node_names = _check_config(choices)
+    node_names, lets_agents_join = _check_config(choices)
     nodes = choices.nodes or ("machine" if _runs_jobs_here(folder, node_names) else "remote")
+    if nodes == "remote" and not lets_agents_join:
+        warn(
+            "ctld: no job can run: this machine is not a node, and with no AgentListen no other can"
+            " join. To try the configuration here, give --local-nodes or --emulate-nodes."
+        )
     make_state_folder(folder)
     return functools.partial(_run, folder, choices, nodes, as_json)
 
@@ -147,13 +153,30 @@ def make_state_folder(folder: Path) -> None:
     folder.mkdir(0o755 if os.geteuid() == 0 else 0o700, parents=True, exist_ok=True)
 
 
-def _last_choices(folder: Path) -> Choices:
+def _last_choices(folder: Path) -> Choices | None:
     try:
         return Choices(**json.loads((folder / CHOICES_NAME).read_text()))
     except FileNotFoundError:
-        return Choices()
+        return None
     except (ValueError, TypeError):
         raise Failure(f"{folder / CHOICES_NAME} is damaged: give --config again") from None
+
+
+def _first_choices(folder: Path) -> Choices:
+    """A restored log of a whole cluster must not have its jobs run on this one machine."""
+    from ctld.config.load import load
+    from ctld.log.interface import LogError
+    from ctld.log.opening import open_reader
+
+    # With no log there is nothing to lose, and the start itself reports a damaged one.
+    with contextlib.suppress(LogError), open_reader(folder) as reader:
+        logged = reader.state_at(reader.last_seq()).cluster.config_on_file
+        if logged.nodes and logged != load(None).config:
+            raise Failure(
+                f"the log in {folder} is of a cluster with a configuration of its own:"
+                " give its slurm.conf with --config"
+            )
+    return Choices()
 
 
 def _remember(folder: Path, choices: Choices) -> None:
@@ -164,8 +187,8 @@ def _remember(folder: Path, choices: Choices) -> None:
         draft.replace(path)
 
 
-def _check_config(choices: Choices) -> set[str]:
-    """Lists the ignored keys, and gives the names of the nodes."""
+def _check_config(choices: Choices) -> tuple[set[str], bool]:
+    """Lists the ignored keys. Gives the names of the nodes, and whether agents can dial in."""
     from ctld.config.load import ConfigError, load
 
     try:
@@ -174,7 +197,8 @@ def _check_config(choices: Choices) -> set[str]:
         raise Failure(str(error)) from None
     if ignored:
         warn(f"ctld: ignoring {', '.join(note.text for note in ignored)}")
-    return {name for group in config.nodes for name in hostlist.expand(group.names)}
+    names = {name for group in config.nodes for name in hostlist.expand(group.names)}
+    return names, bool(config.agent_listen)
 
 
 def _runs_jobs_here(folder: Path, node_names: set[str]) -> bool:

@@ -1,4 +1,5 @@
 import json
+import os
 
 from tests.harness import DEFAULT_CONFIG, wait_until
 
@@ -52,3 +53,30 @@ def test_a_start_that_would_drop_a_busy_node_is_refused_with_the_cause(new_clust
     cluster.stop()
     cluster.config.write_text("NodeName=n1")
     assert "n4 cannot be removed while job 1 runs" in cluster.refused("ctld start")
+
+
+def test_a_restored_cluster_is_not_taken_for_this_machine(new_cluster):
+    cluster = new_cluster().start(nodes="emulated")
+    cluster.run(f"ctld backup copy --state-dir {cluster.state_dir}")
+    try:
+        assert "give its slurm.conf with --config" in cluster.refused("ctld start --state-dir copy")
+    finally:
+        cluster.run("ctld stop --state-dir copy")
+
+
+def test_a_configuration_that_no_node_can_serve_gets_a_warning(new_cluster):
+    cluster = new_cluster()
+    cluster.config.write_text("NodeName=elsewhere[1-2]\n")
+    start = f"ctld start --state-dir {cluster.state_dir} --config {cluster.config}"
+    assert "--local-nodes" in cluster.attempt(start).stderr
+
+
+def test_a_person_who_waits_for_a_dead_controller_is_told(new_cluster):
+    cluster = new_cluster().start(nodes="emulated")
+    cluster.kill()
+    terminal, line = os.openpty()
+    with open(terminal, "rb", 0) as screen, open(line, "wb") as stderr:
+        waiting = cluster.spawn("squeue", stderr=stderr)
+        assert b"Still trying" in screen.readline()
+    cluster.restart()
+    assert waiting.wait() == 0
