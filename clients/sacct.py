@@ -48,7 +48,7 @@ _REFS_IN_A_REQUEST = 10_000
 
 
 def _instant(text: str) -> int:
-    return parse_instant(text, now())
+    return parse_instant(text, now(), lean=0)
 
 
 def _range(text: str) -> tuple[int, int]:

@@ -105,10 +105,13 @@ def format_short_duration(seconds: float | None) -> str:
     return text.removeprefix("00:").removeprefix("0")
 
 
-def parse_instant(text: str, now: float) -> int:
-    """A local date, time of day, `now+3hours` or word such as `noon`, in seconds since 1970."""
+def parse_instant(text: str, now: float, lean: int = 1) -> int:
+    """A local date, time of day, `now+3hours` or word such as `noon`, in seconds since 1970.
+
+    A bare time of day is the next such moment, today's or the last, as `lean` is 1, 0 or -1.
+    """
     try:
-        instant = _parse_instant(text.strip().lower(), int(now))
+        instant = _parse_instant(text.strip().lower(), int(now), lean)
         if not 0 <= instant < 2**37:
             raise ValueError
     except (ValueError, OverflowError):
@@ -119,7 +122,7 @@ def parse_instant(text: str, now: float) -> int:
     return instant
 
 
-def _parse_instant(text: str, now: int) -> int:
+def _parse_instant(text: str, now: int, lean: int) -> int:
     if text.startswith("now"):
         return now + _parse_offset_s(text[3:].replace(" ", ""))
     today = time.localtime(now)
@@ -137,7 +140,9 @@ def _parse_instant(text: str, now: int) -> int:
     if clock is None:
         raise ValueError
     instant = _local_instant(today[:3], clock)
-    return instant if instant >= now else _local_instant(_parse_date("tomorrow", today), clock)
+    if (instant - now) * lean >= 0:
+        return instant
+    return _local_instant(_parse_date("tomorrow" if lean > 0 else "yesterday", today), clock)
 
 
 def _instant_words(text: str) -> list[str]:

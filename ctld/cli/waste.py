@@ -53,7 +53,7 @@ def waste(
 
 def _instant(text: str) -> int:
     try:
-        return parse_instant(text, time.time())
+        return parse_instant(text, time.time(), lean=0)
     except ValueError as error:
         raise Failure(str(error)) from None
 

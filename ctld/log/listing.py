@@ -45,21 +45,9 @@ def parse_time(text: str, now: float) -> tuple[float, float]:
     if dot and not is_number(fraction):
         raise ValueError(f"{text[:80]!r} is not a time")
     is_epoch = whole[:1] == "@" and is_number(whole[1:])
-    seconds = int(whole[1:]) if is_epoch else _looking_back(whole, now)
+    seconds = int(whole[1:]) if is_epoch else parse_instant(whole, now, lean=-1)
     first = seconds + float(f"0.{fraction}")
     return first, math.nextafter(first + 10.0 ** -len(fraction), 0)
-
-
-def _looking_back(text: str, now: float) -> int:
-    """Slurm takes a bare time of day for the next such moment, but a log holds only the past."""
-    try:
-        today = parse_instant(f"today {text}", now) if text else None
-    except ValueError:
-        today = None
-    if today is None:  # It has a date of its own, or is no time.
-        return parse_instant(text, now)
-    last_night = parse_instant("today", now) - 1
-    return today if today <= now else parse_instant(f"today {text}", last_night)
 
 
 def last_seq_by(reader: Reader, text: str, now: float) -> int:

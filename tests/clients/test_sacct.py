@@ -49,6 +49,10 @@ def ids(cluster, options):
     return " ".join(rows(cluster, f"-X -o JobID {options}"))
 
 
+def test_a_bare_time_of_day_is_todays(past):
+    assert ids(past, "-S 00:00 -E 23:59:59") == ids(past, "") != ""
+
+
 def test_the_default_table_is_slurms(past):
     account = "root" if ME == "root" else ""  # Only root has one from the start.
     assert past.run("sacct -j 2").splitlines() == [
