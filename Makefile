@@ -21,12 +21,15 @@ test-clients: compiled
 	tests/tools/prepare.sh
 	pytest -n 2 tests/tools
 
-# The next three need root. For SLURM_PEER and HYPERQUEUE_RATE, see docs/performance.md.
+# The next three need root. For SLURM_PEER, HYPERQUEUE_RATE and TRACES, see docs/performance.md.
 bench: compiled
 	python -m tests.bench.peers
 	python -m tests.bench.scale
+	python -m tests.bench.commands
 	python -m tests.bench.steady
 	python -m tests.bench.log
+	python -m tests.bench.agents
+	python -m tests.bench.simulation $(TRACES)
 
 test-cluster: $(INSTALLED)
 	tests/cluster/prepare.sh

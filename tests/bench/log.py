@@ -108,7 +108,7 @@ def accounting(count):
             ("one job", f"-j {count // 2}"),
             ("100 jobs", f"-j {some}"),
             ("one name, all time", f"-a --name run{count // 40} -S 1971-01-01"),
-            ("one user, the last week", "-u 1007 -S now-7days"),
+            ("one user's day", "-u 1007 -S now-100days -E now-99days"),
             ("everyone, an hour half a year ago", "-a -S now-4000hours -E now-3999hours"),
         ):
             command = f"sacct -n -P {options}"
