@@ -18,7 +18,7 @@ from ctld.model.state import State
 from ctld.model.usage import Meter
 from protocol import codec
 
-_ITEMS_IN_A_PART = 500
+_ITEMS_IN_A_PART = 1000
 _ROWS_IN_A_PART = 100_000
 
 

@@ -42,12 +42,21 @@ class State:
         self.pending_tasks: Index[int] = {}  # Those that have been split off, by array.
         self.array_running: dict[int, int] = {}
         self.alarms: SortedList[tuple[float, int]] = SortedList()  # Begin times and deadlines.
-        self.submitted = Tally(self.cluster)
+        self._submitted: Tally | None = None
         self.gates = Gates(self.cluster)
 
     @property
     def next_job_id(self) -> int:
         return max(self.last_job_id + 1, self.cluster.config.first_job_id)
+
+    @property
+    def submitted(self) -> Tally:
+        """Kept up only once a submit limit has asked for it."""
+        if self._submitted is None:
+            self._submitted = Tally(self.cluster)
+            for job in self.jobs.values():
+                self._submitted.add(counted_routes(job), job.task_count)
+        return self._submitted
 
     def remember(self, uid: int, request_id: bytes, reply: Any) -> None:
         if len(self.replies) >= REPLIES_KEPT // 2:
@@ -87,14 +96,15 @@ class State:
     def _index(self, job: Job, sign: int) -> None:
         count = sign * job.task_count
         self.job_count += count
-        self.submitted.add(counted_routes(job), count)
+        if self._submitted:
+            self._submitted.add(counted_routes(job), count)
         self.waits.index(job, sign)
         self._index_by_state(job, sign)
 
     def _index_new_state(self, old: Job, job: Job) -> None:
-        if (before := counted_routes(old)) != (after := counted_routes(job)):
-            self.submitted.add(before, -job.task_count)
-            self.submitted.add(after, job.task_count)
+        if self._submitted and (before := counted_routes(old)) != (after := counted_routes(job)):
+            self._submitted.add(before, -job.task_count)
+            self._submitted.add(after, job.task_count)
         self._index_by_state(old, -1)
         self._index_by_state(job, 1)
 
