@@ -152,7 +152,10 @@ class Queue:
 
     def by_route(self, value: Callable[[Route], object]) -> NDArray[Any]:
         """The value of each row's route."""
-        return np.array([*map(value, self.routes.values), False]).take(self.rows["route"])
+        values: NDArray[Any] = np.array([*map(value, self.routes.values), False]).take(
+            self.rows["route"]
+        )
+        return values
 
     def offers(self, job_id: int, route: Route, ask: Ask) -> bool:
         """Whether the job, as it was when a scheduler saw it, may still start by this route."""

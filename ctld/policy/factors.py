@@ -51,10 +51,12 @@ class Scoring:
         if len(column) < len(routes):
             new = list(map(value, routes[len(column) :]))
             column = columns[name] = np.concatenate([column, new])
-        return column.take(rows["route"])
+        values: Floats = column.take(rows["route"])
+        return values
 
     def by_demand(self, rows: Rows, name: str, value: Callable[[Demand, Need], float]) -> Floats:
-        return self.catalog.column(("factor", name), value).take(rows["demand"])
+        values: Floats = self.catalog.column(("factor", name), value).take(rows["demand"])
+        return values
 
     def scale(self, flag: str, values: Iterable[int]) -> int:
         """What a kind of priority is divided by: the largest of its kind."""
