@@ -6,6 +6,7 @@ import gc
 import pytest
 import structlog
 import trio
+import trio.testing
 
 from ctld.actors import post
 from ctld.actors.messages import Request
@@ -142,7 +143,8 @@ async def test_an_actor_whose_mailbox_overflows_catches_up(autojump_clock, monke
 async def test_a_killed_actor_leaves_no_copy_of_the_cluster_to_the_collector(name, autojump_clock):
     """The controller freezes what survives a collection, so a cycle would leak it for good."""
 
-    def copies():
+    async def copies():
+        await trio.testing.wait_all_tasks_blocked()  # A restarted actor may not have its copy yet.
         return sum(type(each) is Cluster for each in gc.get_objects())
 
     gc.freeze()  # What other tests have left would make counting slow.
@@ -150,10 +152,10 @@ async def test_a_killed_actor_leaves_no_copy_of_the_cluster_to_the_collector(nam
     try:
         async with running() as actors:
             await actors.wait_for(await actors.submit(), "RUNNING", "None")
-            before = copies()
+            before = await copies()
             actors.supervisor.kill(name)
             await actors.wait_for(await actors.submit(), "RUNNING", "None")
-            assert copies() == before
+            assert await copies() == before
     finally:
         gc.enable()
         gc.unfreeze()
