@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from protocol import values as syntax
-from protocol.values import NO_LIMIT
+from protocol.values import MAIL_TYPES, NO_LIMIT
 
 from .options import match_word, suggestion
 from .running import Failure, now
@@ -14,10 +14,6 @@ from .scripts import plain_text
 TOP_PRIORITY = 2**32 - 3
 _MAX_NICE = 2147483645
 _MAX_FILE_BYTES = 4 * 1024 * 1024
-_MAIL_TYPES = (
-    *("NONE", "BEGIN", "END", "FAIL", "REQUEUE", "ALL", "INVALID_DEPEND", "STAGE_OUT"),
-    *("TIME_LIMIT", "TIME_LIMIT_90", "TIME_LIMIT_80", "TIME_LIMIT_50", "ARRAY_TASKS"),
-)
 
 
 def positive(text: str) -> int:
@@ -94,8 +90,8 @@ def warning_signal(text: str) -> dict[str, object]:
 def mail_types(text: str) -> list[str]:
     kinds = syntax.parse_list(text.upper())
     for kind in kinds:
-        if kind not in _MAIL_TYPES:
-            raise ValueError(f"unknown mail type {kind[:80]!r}{suggestion(kind, _MAIL_TYPES)}")
+        if kind not in MAIL_TYPES:
+            raise ValueError(f"unknown mail type {kind[:80]!r}{suggestion(kind, MAIL_TYPES)}")
     return [kind for kind in kinds if kind != "NONE"]
 
 

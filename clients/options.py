@@ -6,7 +6,7 @@ and any unambiguous abbreviation of a long name.
 
 from __future__ import annotations
 
-from protocol.values import parse_list
+from protocol.values import parse_list, spelled_out
 
 from .running import Failure
 
@@ -235,15 +235,11 @@ def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
 
 
 def match_word(word: str, known: Iterable[str], what: str) -> str:
-    """The known word that `word` spells or abbreviates, in any case. Earlier ones win a tie.
-
-    Raises ValueError, which calls the word a `what`.
-    """
+    """As `spelled_out`, but it raises ValueError, which calls the word a `what`."""
     names = list(known)
-    matches = [name for name in names if word and name.lower().startswith(word.lower())]
-    if not matches:
-        raise ValueError(f"unknown {what} '{word[:80]}'{suggestion(word, names)}")
-    return next((name for name in matches if len(name) == len(word)), matches[0])
+    if found := spelled_out(word, names):
+        return found
+    raise ValueError(f"unknown {what} '{word[:80]}'{suggestion(word, names)}")
 
 
 def _is_nonzero(text: str) -> bool:

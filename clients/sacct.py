@@ -14,6 +14,7 @@ from protocol.values import (
     parse_duration_s,
     parse_instant,
     parse_list,
+    spelled_out,
 )
 
 from . import connection
@@ -183,10 +184,9 @@ def _headings(spec: str, table: dict[str, Field]) -> list[tuple[str, int]]:
     word, width = split_width(spec.strip())
     names = sorted((name for name in table if name not in LATER_FIELDS), key=str.lower)
     if word.lower() != "all":
-        begin = [name for name in (*names, *LATER_FIELDS) if name.lower().startswith(word.lower())]
-        if not word or not begin:
+        if not (found := spelled_out(word, (*names, *LATER_FIELDS))):
             raise Failure(f'Invalid field requested: "{word[:80]}"{suggestion(word, table)}')
-        names = begin[:1]
+        names = [found]
     return [(name, table[name][0] if width is None else width) for name in names]
 
 

@@ -9,11 +9,15 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Iterable, Mapping
 
 MAX_COUNT = 2**53  # Exact as a float, and well inside what msgpack and SQLite hold.
 MAX_DURATION_S = 2**31 - 1
 NO_LIMIT = MAX_DURATION_S  # How a time limit of UNLIMITED crosses the socket.
+MAIL_TYPES = (
+    *("NONE", "BEGIN", "END", "FAIL", "REQUEUE", "ALL", "INVALID_DEPEND", "STAGE_OUT"),
+    *("TIME_LIMIT", "TIME_LIMIT_90", "TIME_LIMIT_80", "TIME_LIMIT_50", "ARRAY_TASKS"),
+)
 
 _DAY_S = 86400
 _UNLIMITED_WORDS = ("unlimited", "infinite", "-1")
@@ -62,6 +66,13 @@ def parse_boolean(text: str) -> bool:
 def parse_list(text: str) -> list[str]:
     """Words between commas."""
     return [word for part in text.split(",") if (word := part.strip())]
+
+
+def spelled_out(word: str, known: Iterable[str]) -> str:
+    """The name that `word` spells in any case, else the first that it abbreviates, else none."""
+    word = word.lower()
+    begun = [name for name in known if word and name.lower().startswith(word)]
+    return next((name for name in begun if len(name) == len(word)), begun[0] if begun else "")
 
 
 def parse_duration_s(text: str) -> int | None:

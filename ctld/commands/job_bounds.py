@@ -9,6 +9,7 @@ from typing import Any
 
 from ctld.commands.registry import Refusal
 from ctld.model.jobs import NO_LIMIT, UNSET, Amounts, Options, Shape, Terms
+from protocol.values import MAIL_TYPES
 
 MIB = 1024 * 1024
 MAX_SCRIPT_BYTES = 4 * MIB
@@ -22,24 +23,6 @@ MAX_LIST_LENGTH = 255
 MAX_NICE = 2**31 - 3
 MAX_INSTANT = 2**37
 MAX_GRES = 2**50  # Some are counted in bytes.
-
-MAIL_TYPES = frozenset(
-    [
-        "ALL",
-        "NONE",
-        "BEGIN",
-        "END",
-        "FAIL",
-        "REQUEUE",
-        "INVALID_DEPEND",
-        "STAGE_OUT",
-        "ARRAY_TASKS",
-        "TIME_LIMIT",
-        "TIME_LIMIT_90",
-        "TIME_LIMIT_80",
-        "TIME_LIMIT_50",
-    ]
-)
 
 _COUNT = (0, NO_LIMIT)
 _MEMORY = (UNSET, 2**40)
@@ -168,7 +151,7 @@ def check_terms(terms: Terms) -> None:
 
 def check_options(options: Options) -> None:
     _check_fields(options)
-    if unknown := set(options.mail_types) - MAIL_TYPES:
+    if unknown := set(options.mail_types).difference(MAIL_TYPES):
         raise invalid(f"{min(unknown)!r} is not a mail type: use {', '.join(sorted(MAIL_TYPES))}")
     address = options.mail_user
     if not address.isprintable() or any(

@@ -13,12 +13,13 @@ from ctld.commands.sacctmgr.settings import (
     apply_terms,
     take_usage_reset,
 )
-from ctld.commands.sacctmgr.syntax import MAX_NAMES, Term, look_up, matching
+from ctld.commands.sacctmgr.syntax import MAX_NAMES, Term, look_up
 from ctld.model.accounts import ROOT, Association, User
 from ctld.model.jobs import Job
 from ctld.model.keys.kinds import parse_name
 from ctld.model.keys.lists import is_relative
 from ctld.policy.fair_share import key_of
+from protocol.values import spelled_out
 
 
 def add_accounts(draft: Draft, lists: Lists, terms: list[Term]) -> None:
@@ -175,12 +176,12 @@ def _split_user_terms(terms: list[Term]) -> tuple[list[Term], list[Term]]:
     """Those that change the user, and those that change their associations."""
     for term in terms:
         look_up(term.key, USER_SETTERS | ASSOCIATION_SETTERS, "option")
-    own = [term for term in terms if matching(term.key, USER_SETTERS)]
+    own = [term for term in terms if spelled_out(term.key, USER_SETTERS)]
     return own, [term for term in terms if term not in own]
 
 
 def _edits_qos(term: Term) -> bool:
-    return bool(matching(term.key, ["QOSLevel"])) and is_relative(term.sign, term.value)
+    return bool(spelled_out(term.key, ["QOSLevel"])) and is_relative(term.sign, term.value)
 
 
 def _changed(draft: Draft, association: Association, terms: list[Term]) -> Association:

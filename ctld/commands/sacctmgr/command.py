@@ -8,10 +8,11 @@ from ctld.commands.sacctmgr import associations, qos
 from ctld.commands.sacctmgr.checks import check_allowed, check_consistent, unknown_resources
 from ctld.commands.sacctmgr.draft import Draft
 from ctld.commands.sacctmgr.selection import Lists, split_names
-from ctld.commands.sacctmgr.syntax import VERBS, Sentence, Term, matching, parse
+from ctld.commands.sacctmgr.syntax import VERBS, Sentence, Term, parse
 from ctld.model.accounts import ROOT
 from ctld.model.state import State
 from protocol import codec
+from protocol.values import spelled_out
 
 
 @codec.record
@@ -39,7 +40,7 @@ def read_script(text: str) -> Iterator[tuple[int, Sacctmgr]]:
         joined = ""
         words = words[1:] if words[:1] == ["sacctmgr"] else words
         words = [word for word in words if not word.startswith("-")]
-        if words and VERBS.get(matching(words[0], VERBS)) != "show":
+        if words and VERBS.get(spelled_out(words[0], VERBS)) != "show":
             yield number, Sacctmgr(tuple(words))
 
 

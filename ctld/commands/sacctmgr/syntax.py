@@ -1,11 +1,11 @@
 """sacctmgr's sentences: `modify user where name=ada set qos+=high`."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from ctld.model.keys.table import nearest
-from protocol.values import parse_list
+from protocol.values import parse_list, spelled_out
 
 T = TypeVar("T")
 
@@ -45,17 +45,11 @@ class Sentence(NamedTuple):
 
 def look_up(word: str, table: Mapping[str, T], what: str) -> T:
     """The entry that `word` spells, in any case, or else the first that it abbreviates."""
-    if found := matching(word, table):
+    if found := spelled_out(word, table):
         return table[found]
     meant = nearest(word, table)
     hint = f"did you mean {meant}?" if meant else f"use one of {', '.join(table)}"
     raise ValueError(f"Unknown {what} '{word[:80]}': {hint}"[:400])
-
-
-def matching(word: str, known: Iterable[str]) -> str:
-    word = word.lower()
-    begun = [name for name in known if word and name.lower().startswith(word)]
-    return next((name for name in begun if len(name) == len(word)), begun[0] if begun else "")
 
 
 def parse(words: Sequence[str]) -> Sentence:
@@ -81,7 +75,7 @@ def parse(words: Sequence[str]) -> Sentence:
 
 
 def _switch(word: str) -> str:
-    full = matching(word, _SWITCHES)
+    full = spelled_out(word, _SWITCHES)
     return full if full and word.startswith(_SWITCHES[full]) else ""
 
 
@@ -92,7 +86,7 @@ def take_lists(
     lists: dict[str, list[str]] = {}
     others = []
     for term in terms:
-        if term.sign or not (key := matching(term.key, keys)):
+        if term.sign or not (key := spelled_out(term.key, keys)):
             others.append(term)
             continue
         names = lists.setdefault(keys[key], [])
