@@ -11,7 +11,7 @@ import signal
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from ctld.agent import messages, tasks, transcripts, verdicts
+from ctld.agent import messages, tasks, verdicts
 from ctld.agent.deadlines import SLACK_S, Deadlines
 from ctld.agent.host import Host
 from ctld.agent.indexes import Indexes
@@ -19,6 +19,7 @@ from ctld.agent.launcher import orders
 from ctld.agent.launcher.orders import Exited, RunId, Spawn
 from ctld.agent.messages import Cause, Ended, Target, Unwell
 from ctld.agent.runs import BATCH, EPILOG, NOTICE, PROLOG, Escalation, Phase, Run, is_step, kind_of
+from ctld.agent.transcripts import Transcripts
 
 
 class Extension(Protocol):
@@ -45,6 +46,7 @@ class Agent:
         self.deadlines: Deadlines[RunId] = Deadlines()
         self.extensions: dict[str, Extension] = {}
         """By the kind of task that each starts."""
+        self.transcripts = Transcripts(host.spool)
         self._wake = wake
         self._indexes = Indexes(host.hardware)
         self._changed: dict[RunId, Run] = {}
@@ -271,7 +273,7 @@ class Agent:
         if kind in self.extensions:
             self.extensions[kind].exited(exited, node)
         elif kind in (PROLOG, EPILOG):
-            transcripts.close(exited, self.host)
+            self.transcripts.close(exited)
         del run.tasks[exited.task]
         problem = verdicts.node_problem(run, exited)
         if kind == BATCH:
@@ -304,7 +306,7 @@ class Agent:
         if program:
             for share in run.launch.shares:
                 hook = tasks.hook(run, kind, program, share)
-                self.spawn(run, share.node, transcripts.recorded(hook, self.host))
+                self.spawn(run, share.node, self.transcripts.recorded(hook))
             run.escalation = Escalation.KILL
             run.escalate_at = self.now() + run.launch.rules.hook_timeout_s
 

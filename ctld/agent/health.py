@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from ctld.agent import tasks, transcripts, verdicts
+from ctld.agent import tasks, verdicts
 from ctld.agent.core import Agent
 from ctld.agent.launcher import orders
 from ctld.agent.messages import CheckHealth, CheckRoom, HasRoom, Unwell
 
 TASK_KIND = "health"
 TIMEOUT_S = 60
-_NO_JOB = (0, 0)
+NO_JOB = (0, 0)
 
 
 class HealthChecks:
@@ -30,17 +30,17 @@ class HealthChecks:
             if node not in self._checking:
                 self._checking.add(node)
                 task = f"{TASK_KIND}:{node}"
-                check = tasks.health_check(_NO_JOB, task, order.program, node, TIMEOUT_S)
-                self._agent.order(transcripts.recorded(check, self._agent.host))
+                check = tasks.health_check(NO_JOB, task, order.program, node, TIMEOUT_S)
+                self._agent.order(self._agent.transcripts.recorded(check))
 
     def exited(self, exited: orders.Exited, node: str) -> None:
         node = exited.task.partition(":")[2]
         self._checking.discard(node)
-        transcripts.close(exited, self._agent.host)
+        self._agent.transcripts.close(exited)
         if failure := verdicts.failure(exited):
             self._agent.report(Unwell(node, f"Health check failed: {failure}"))
         if not self._checking:
-            self._agent.order(orders.Forget(_NO_JOB))
+            self._agent.order(orders.Forget(NO_JOB))
 
     def welcomed(self) -> None:
         """A failure that went unreported shows again at the next check."""

@@ -11,7 +11,7 @@ import attrs
 import structlog
 import trio
 
-from ctld.agent import health, link, messages, steps, transcripts
+from ctld.agent import health, link, messages, steps
 from ctld.agent.core import Agent, Extension
 from ctld.agent.host import Host
 from ctld.agent.launcher import orders
@@ -70,6 +70,8 @@ async def serve(launcher: Launcher, settings: Settings) -> None:
     async with trio.open_nursery() as nursery:
         nursery.start_soon(service.act)
         nursery.start_soon(service.hear_launcher)
+        if settings.host.spool:
+            nursery.start_soon(service.agent.transcripts.serve)
         for extension in service.agent.extensions.values():
             nursery.start_soon(extension.serve)
         await service.stay_connected()
@@ -94,8 +96,8 @@ class _Service:
             self.agent.extend(task_kind, make(self.agent))
         for memo in filter(None, inventory.memos):
             self.agent.restore(memo)
+        self.agent.transcripts.take_up([*self.agent.runs, health.NO_JOB])
         self._notice(exits)
-        transcripts.sweep(settings.host, self.agent.runs)
 
     async def act(self) -> None:
         """Carry out whatever has been decided, and sleep until there is more or a deadline."""

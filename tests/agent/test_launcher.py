@@ -234,6 +234,20 @@ async def test_what_a_failed_program_said_goes_to_the_diagnostics_alone(node, fo
     assert not list((folder / "spool/transcripts").iterdir())
 
 
+async def test_the_next_agent_reads_on_in_a_prologs_output(node, folder):
+    os.mkfifo(folder / "go")
+    body = f"echo $$ >{folder}/pid; cat {folder}/go; seq 100000; exit 4"
+    node.rules = node.rules._replace(prolog=program(folder, "hook", body))
+    node.launch("true")
+    await processes_in(folder / "pid")
+    await node.kill()
+    (folder / "go").write_text("")
+    with structlog.testing.capture_logs() as logged:
+        await node.start()
+        assert (await node.report()).unwell == (("n1", "Prolog error: exit code 4"),)
+    assert logged[-1]["output"].endswith("\n100000")
+
+
 async def test_a_prolog_runs_though_its_output_cannot_be_kept(node, folder):
     (folder / "spool/transcripts").touch()
     node.rules = node.rules._replace(prolog=program(folder, "hook", "echo fine"))

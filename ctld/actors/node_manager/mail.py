@@ -1,5 +1,6 @@
 """`--mail-type`: a line to the job's owner through MailProg, at most once and never waited for."""
 
+import os
 import re
 import subprocess
 from collections.abc import Callable, Iterable
@@ -10,6 +11,7 @@ import trio
 from ctld.actors.node_manager.fleet import Fleet
 from ctld.agent.deadlines import Deadlines
 from ctld.agent.launcher.orders import RunId
+from ctld.agent.tails import Tail
 from ctld.model.jobs import NO_LIMIT, Job, JobState
 from protocol.values import format_duration
 
@@ -80,12 +82,27 @@ class Postman:
             log.warning("no mail was sent: too much is waiting", job=job.id)
 
     async def deliver(self) -> None:
-        async for job_id, command in self._waiting:
-            try:
-                with trio.fail_after(TIMEOUT_S):
-                    await trio.run_process(command, stdout=subprocess.DEVNULL)
-            except (OSError, subprocess.CalledProcessError, trio.TooSlowError) as error:
-                log.warning("MailProg failed", job=job_id, cause=str(error) or "it timed out")
+        async with trio.open_nursery() as nursery:
+            async for job_id, command in self._waiting:
+                try:
+                    await _run(job_id, command, nursery)
+                except OSError as error:
+                    log.warning("MailProg failed", job=job_id, cause=str(error))
+
+
+async def _run(job_id: int, command: list[str], nursery: trio.Nursery) -> None:
+    """Its output is read for as long as it comes, since a mailer may go on in the background."""
+    reader, writer = os.pipe()
+    tail = Tail(reader)
+    nursery.start_soon(tail.follow)
+    try:
+        with trio.fail_after(TIMEOUT_S):
+            await trio.run_process(command, stdout=writer, stderr=writer)
+    except (subprocess.CalledProcessError, trio.TooSlowError) as error:
+        cause = str(error) or "it timed out"
+        log.warning("MailProg failed", job=job_id, cause=cause, output=tail.text())
+    finally:
+        os.close(writer)
 
 
 class Reminders:
