@@ -36,11 +36,14 @@ class Unreachable(Failure):
 
     def __init__(self, path: str, error: Exception, was_sent: bool) -> None:
         advice = f"Start one with 'ctld start', or set {paths.SOCKET_VARIABLE} to its socket."
+        cause = getattr(error, "strerror", None) or str(error)
         if was_sent:
             advice = "The request may or may not have been carried out."
         elif isinstance(error, PermissionError):
             advice = "It is another user's: only a cluster that root has started is open to all."
-        cause = getattr(error, "strerror", None) or str(error)
+        elif isinstance(error, FileNotFoundError | ConnectionError) and paths.has_standby(path):
+            cause = "this host's controller is standing by"
+            advice = "It answers only while it leads: work from a login host, or the leader's."
         self.summary = f"Unable to contact the controller at {path}: {cause}"
         super().__init__(f"{self.summary}\n{advice}")
         self.was_sent = was_sent

@@ -5,6 +5,8 @@ import os
 SYSTEM_STATE_DIR = "/var/lib/ctld"
 SOCKET_NAME = "ctld.sock"
 SOCKET_VARIABLE = "CTLD_SOCKET"
+DAEMON_PID_FILE = "ctld.pid"
+LOG_URL_NAME = "log.url"
 
 _MAX_SOCKET_PATH_BYTES = 107
 _folder_descriptors: dict[str, int] = {}
@@ -30,6 +32,22 @@ def find_socket() -> str:
         if os.path.exists(path):
             return path
     return os.path.join(default_state_dir(), SOCKET_NAME)
+
+
+def has_standby(socket: str) -> bool:
+    """For a socket that does not answer: whether a controller of a shared log runs there."""
+    folders = [os.path.dirname(socket)]
+    if not os.environ.get(SOCKET_VARIABLE):
+        folders.append(SYSTEM_STATE_DIR)  # `find_socket` passed it over for having no socket.
+    return any(os.path.exists(os.path.join(f, LOG_URL_NAME)) and _has_daemon(f) for f in folders)
+
+
+def _has_daemon(folder: str) -> bool:
+    try:
+        with open(os.path.join(folder, DAEMON_PID_FILE), "rb") as file:
+            return os.path.exists(f"/proc/{int(file.read())}")
+    except (OSError, ValueError):
+        return False
 
 
 def socket_address(path: str) -> str:

@@ -98,7 +98,8 @@ def test_a_moved_log_survives_a_kill_a_pause_and_a_database_crash(
     second.run(f"ctld log use {url}")
     assert "standing by" in second.run(f"ctld start --emulate-nodes --config {first.config}")
     jobs.append(first.submit("-H"))
-    assert not second.socket.exists()
+    advice = second.refused("squeue", env={"CTLD_TIMEOUT": "0.1"})
+    assert "standing by" in advice and "ctld start" not in advice
 
     first.kill()
     jobs.append(second.submit("-H"))
