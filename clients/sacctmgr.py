@@ -92,12 +92,13 @@ def _print(reply: dict[str, list[str]], is_quiet: bool) -> None:
 
 
 def _show(words: list[str], options: Values) -> None:
-    table = connection.call("show_accounts", words=words)
+    pages = connection.pages("show_accounts", words=words)
+    table, rows = pages[0], [row for page in pages for row in page["rows"]]
     if "json" in options:
         from .jsonout import print_json
 
         keys = [header.lower().replace(" ", "_") for header, _, _ in table["columns"]]
-        print_json(**{table["section"]: [dict(zip(keys, r, strict=True)) for r in table["rows"]]})
+        print_json(**{table["section"]: [dict(zip(keys, r, strict=True)) for r in rows]})
         return
     columns = [(header, split_width(spec)[1] or width) for header, width, spec in table["columns"]]
-    sys.stdout.write(render_table(columns, table["rows"], options))
+    sys.stdout.write(render_table(columns, rows, options))

@@ -54,9 +54,11 @@ def _coordinated(row: Row) -> str:
     """For a user, the accounts that they coordinate; for an account, its coordinators."""
     if row.user:
         return ",".join(_user(row).coordinates)
-    accounts = row.cluster.accounts
+    accounts, known = row.cluster.accounts, row.cluster.memo("coordinators")
+    if not known:  # Few users are, and each row would otherwise look at them all.
+        known[None] = [user for user in accounts.users.values() if user.coordinates]
     lineage = {each.account for each in accounts.lineage("", row.account, "")}
-    return ",".join(sorted(u.name for u in accounts.users.values() if lineage & {*u.coordinates}))
+    return ",".join(sorted(u.name for u in known[None] if lineage & {*u.coordinates}))
 
 
 def _limit(spelling: Spelling, row: Row) -> str:

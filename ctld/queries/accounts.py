@@ -1,7 +1,6 @@
 """`sacctmgr show`: accounts, users, associations, QOS, the cluster and its TRES, as a table."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from ctld.commands.registry import Refusal
 from ctld.commands.sacctmgr.selection import (
@@ -16,10 +15,12 @@ from ctld.commands.sacctmgr.syntax import Sentence, look_up, parse
 from ctld.model.accounts import ROOT, Association
 from ctld.model.cluster import Cluster
 from ctld.queries.account_columns import ASSOCIATION_COLUMNS, FORMATS, QOS_COLUMNS, Row
-from ctld.queries.registry import View, answers
+from ctld.queries.paging import in_pages
+from ctld.queries.registry import Pages, View, answers
 from protocol import codec
 
 MAX_COLUMNS = 200
+_CELLS_IN_A_PAGE = 4000
 
 
 @codec.record
@@ -28,8 +29,8 @@ class ShowAccounts:
 
 
 @answers(ShowAccounts, "show_accounts")
-def _show(view: View, query: ShowAccounts) -> dict[str, Any]:
-    """Each column comes as its header, its usual width, and the `NAME%WIDTH` that asked for it."""
+def _show(view: View, query: ShowAccounts) -> Pages:
+    """Each page is a table. A column is its header, its usual width and its `NAME%WIDTH`."""
     cluster = view.state.cluster
     try:
         sentence = parse(query.words)
@@ -44,11 +45,13 @@ def _show(view: View, query: ShowAccounts) -> dict[str, Any]:
     rows = _ROWS[sentence.entity](cluster, lists, sentence.switches)
     if "tree" in sentence.switches:
         columns = [c._replace(width=-20) if c.header == "Account" else c for c in columns]
-    return {
+    heading = {
         "section": sentence.entity.removesuffix("s") + "s",
         "columns": [(c.header, c.width, spec) for c, spec in zip(columns, specs, strict=True)],
-        "rows": [[column.show(row) for column in columns] for row in rows],
     }
+    cells = ([column.show(row) for column in columns] for row in rows)
+    pages = in_pages(cells, _CELLS_IN_A_PAGE // max(10, len(columns)))
+    return Pages(heading | {"rows": page} for page in pages)
 
 
 def _usual_format(sentence: Sentence) -> list[str]:
@@ -95,7 +98,7 @@ def _coordinators(cluster: Cluster, lists: Lists, switches: frozenset[str]) -> I
 
 
 def _qos(cluster: Cluster, lists: Lists, switches: frozenset[str]) -> Iterator[Row]:
-    every = cluster.accounts.qos
+    every = cluster.accounts.qos.copy()  # It may change between pages.
     return (Row(cluster, qos=qos) for name, qos in every.items() if name in lists.get("qos", every))
 
 

@@ -97,7 +97,9 @@ class _Teller:
                 spec = event.spec
             if isinstance(event, ev.Submitted | ev.Ended | ev.Revived):
                 since = entry.time
-            yield seq, entry.time, _asker(entry, event), type(event).__name__, words
+            # The news of an end may have waited for the controller to come back.
+            at = (isinstance(event, ev.Ended) and event.ended_at) or entry.time
+            yield seq, at, _asker(entry, event), type(event).__name__, words
         if pruned:
             words = f"({plural(pruned, 'earlier event')} archived, and no longer in the log)"
             yield 0, 0.0, SYSTEM_UID, "Pruned", words

@@ -3,6 +3,7 @@
 import os
 import pwd
 import signal
+import time
 
 import psutil
 
@@ -87,9 +88,12 @@ def test_jobs_outlive_the_agent_and_the_controller_but_not_the_launcher(shared_c
     process(spool / "agent.pid").send_signal(signal.SIGKILL)
     (cluster.work / "go").write_text("")
     wait_until(lambda: is_gone(script))
+    news_is_late_at = time.time() + 1.1
+    wait_until(lambda: time.time() > news_is_late_at)
     cluster.restart()
     cluster.wait_for_state(job, "FAILED")
     assert (cluster.job(job)["ExitCode"], cluster.output(job)) == ("7:0", "began\n")
+    assert cluster.lines(f"scontrol history {job}")[-1].startswith(cluster.job(job)["EndTime"])
 
     again = cluster.submit("--open-mode=append", "echo ${SLURM_RESTART_COUNT-0}; exec sleep 600")
     wait_until(lambda: cluster.output(again), "0\n")
@@ -125,3 +129,15 @@ def test_with_no_configuration_this_machine_is_the_node_and_nothing_stays_behind
     agent = process(cluster.state_dir / "spool/agent.pid")
     cluster.stop()
     wait_until(lambda: is_gone(launcher) and is_gone(agent))
+
+
+def test_a_hook_that_floods_takes_no_room_and_its_last_words_are_kept(cluster):
+    program = cluster.folder / "floods"
+    flood = "head -c 20000000 /dev/zero | tr '\\0' x"
+    held = 'echo "holds $(stat -L -c %s /proc/$$/fd/2) bytes"'
+    program.write_text(f"#!/bin/sh\n{{ {flood}; {held}; }} >&2\nexit 1\n")
+    program.chmod(0o755)
+    cluster.reconfigure(f"{CONFIG}Epilog={program}\nMailProg={program}\n")
+    cluster.submit("--mail-type=END", "true")
+    wait_until(lambda: cluster.diagnostics.count("xxxholds 0 bytes"), 2)
+    assert len(cluster.diagnostics) < 100_000

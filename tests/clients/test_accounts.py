@@ -41,8 +41,10 @@ def test_nobody_below_an_account_loses_their_default_qos(site):
         assert "bob would have no access to its default QOS" in site.refused(f"sacctmgr -i {line}")
 
 
-def test_sshare_lists_more_associations_than_fit_a_page(site):
+def test_more_associations_than_fit_a_page_are_listed(site):
     names = [f"u{number}" for number in range(450)]
     site.run(f"sacctmgr -i add user {','.join(names)} Account=physics")
     listed = site.lines("sshare -nP -a -U -A physics -o User")
     assert sorted(listed) == sorted([*names, "bob", "treeman"])
+    shown = site.lines("sacctmgr -nP show user account=physics format=user")
+    assert shown == sorted(names)
