@@ -157,6 +157,8 @@ def read_directives(script: bytes, path: str, ignore_pbs: bool) -> Values:
             _take_directive(scripts.directive_words(text), values)
         except Failure as error:
             raise scripts.located(error, path, number) from None
+    if late := scripts.late_directive(script, b"#SBATCH"):
+        warn(f"Warning: #SBATCH lines after the first command are ignored ({path}, line {late})")
     if (
         not ignore_pbs
         and "ignore_pbs" not in values

@@ -57,12 +57,13 @@ def _read_batches(path: str, given: Values) -> list[Batch]:
     reader = JobReader()
     batches: list[Batch] = []
     clusters = set()
+    warned: set[str] = set()
     for number, line in enumerate(text.split("\n"), 1):
         try:
             if not (words := scripts.split_words(line, like_shell=True)):
                 continue
             if not batches or _is_full(batches[-1][0]):
-                batches.append((Submission(), []))
+                batches.append((Submission(warned), []))
             values = _add_line(reader, batches[-1][0], words, given)
         except Failure as error:
             raise scripts.located(error, path, number) from None

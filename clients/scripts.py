@@ -49,17 +49,33 @@ def clean_script(raw: bytes) -> bytes:
 
 def find_directives(script: bytes, mark: bytes) -> Iterator[tuple[int, str]]:
     """The number and text of each line that starts with `mark`, up to the first command."""
-    start, number = 0, 1
-    while start < len(script):
-        end = script.find(b"\n", start)
-        line = script[start:] if end < 0 else script[start:end]
+    for number, line in enumerate(script[: _first_command(script)].split(b"\n"), 1):
         if line.startswith(mark):
             if len(line) > MAX_DIRECTIVE_BYTES:
                 raise Failure(f"line {number} is longer than {MAX_DIRECTIVE_BYTES} bytes")
             yield number, line[len(mark) :].decode(errors="surrogateescape")
-        elif line.strip()[:1] not in (b"", b"#"):
-            return
-        start, number = start + len(line) + 1, number + 1
+
+
+def late_directive(script: bytes, mark: bytes) -> int:
+    """The number of the first line that would be a directive but for a command above it, or 0."""
+    begun = _first_command(script)
+    late = script.find(b"\n" + mark, begun)
+    # After a here-document or a second #!, it is most likely part of a script that this one writes.
+    if late < 0 or any(sign in script[begun:late] for sign in (b"<<", b"#!")):
+        return 0
+    return script.count(b"\n", 0, late) + 2
+
+
+def _first_command(script: bytes) -> int:
+    """Where its line starts. Past the end if there is none."""
+    start = 0
+    while start < len(script):
+        end = script.find(b"\n", start)
+        line = script[start:] if end < 0 else script[start:end]
+        if line.strip()[:1] not in (b"", b"#"):
+            break
+        start += len(line) + 1
+    return start
 
 
 def located(error: Failure, path: str, number: int) -> Failure:

@@ -50,7 +50,9 @@ def fit_nodes_to_tasks(command: str, values: Values) -> None:
 class Submission:
     """Jobs for one request. Scripts and environments that they share are sent once."""
 
-    def __init__(self) -> None:
+    def __init__(self, warned: set[str] | None = None) -> None:
+        """Requests that share `warned` give each warning once between them."""
+        self._warned = set() if warned is None else warned
         self.jobs: list[dict[str, Any]] = []
         self.blob_bytes = 0
         self._blobs: dict[bytes, int] = {}
@@ -101,6 +103,7 @@ class Submission:
             plan = connection.call("test_submit", blobs=list(self._blobs), jobs=self.jobs)
         except connection.Refused as error:
             raise Failure(f"allocation failure: {error.message}", bare=True) from None
+        self._warn(plan.get("warning", ""))
         when = format_instant(plan["at"]) if plan["at"] else "an unknown time"
         return (
             f"Job {plan['job_id']} to start at {when} using {plan['cpus']} processors"
@@ -116,8 +119,14 @@ class Submission:
     def _remarked(self, id_or_code: int | str, message: str) -> int | Failure:
         if isinstance(id_or_code, str):
             return self._refusal(message)
-        warn(f"Warning: {message}")
+        self._warn(message)
         return id_or_code
+
+    def _warn(self, message: str) -> None:
+        for line in message.split("\n"):
+            if line and line not in self._warned:
+                self._warned.add(line)
+                warn(f"Warning: {line}")
 
     def _refusal(self, message: str) -> Failure:
         cause, newline, summary = message.rpartition("\n")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from clients.running import escape
+from clients.running import escape, warn
 from ctld.cli.common import Json, fail
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ def check_config(
     """List a configuration's errors and ignored keys, and count what it describes."""
     import json
 
-    from ctld.config.advice import advice
+    from ctld.config.advice import advice, unweighted_priorities
     from ctld.config.load import ConfigError, load
 
     try:
@@ -27,6 +27,8 @@ def check_config(
         if as_json:
             print(json.dumps({"errors": [note._asdict() for note in error.errors]}))
         fail(error)
+    for warning in unweighted_priorities(config):
+        warn(f"{file}: warning: {warning}")
     counts, warnings = _count(config), list(advice(config))
     if as_json:
         notes = [note._asdict() for note in ignored]

@@ -226,14 +226,20 @@ def _partitions(cluster: Cluster, terms: Terms, origin: Origin) -> tuple[str, ..
     names = set(terms.partitions or filter(None, reserved_in))
     names = names or {name for name, each in known.items() if each.default}
     if not names:
-        raise refusal("no_partition", f"choose a partition with -p: {', '.join(known)}")
+        raise refusal("no_partition", f"choose a partition with -p: {_shown(cluster)}")
     if unknown := names - known.keys():
-        raise refusal("partition", f"invalid partition specified: {min(unknown)}")
+        choice = f"the partitions are: {_shown(cluster)}"
+        raise refusal("partition", f"invalid partition specified: {min(unknown)}\n{choice}")
     chosen = sorted((known[name] for name in known if name in names), key=lambda each: -each.tier)
     shut = {p.name: why for p in chosen if (why := _shut_out(cluster, p, terms, origin))}
     if len(shut) == len(chosen) or (shut and cluster.config.enforce_part_limits == "ALL"):
         raise _joined(list(shut.values()))
     return tuple(each.name for each in chosen if each.name not in shut)
+
+
+def _shown(cluster: Cluster) -> str:
+    """The partitions that `sinfo` lists."""
+    return ", ".join(each.name for each in cluster.config.partitions if not each.hidden) or "none"
 
 
 def _shut_out(

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from ctld.commands import job_bounds
 from ctld.commands.admission import Admitted, admit, bar
-from ctld.commands.dependencies import Judge, format_condition
+from ctld.commands.cautions import cautions
+from ctld.commands.dependencies import Judge
 from ctld.commands.effort import Effort
 from ctld.commands.job_bounds import invalid
 from ctld.commands.permissions import Action, require
@@ -68,18 +69,11 @@ def _submit(state: State, command: Submit, context: Context) -> Decision:
             except Refusal as refusal:
                 reply.append((refusal.code, str(refusal)))
             else:
-                warning = command.warnings and _warning(event)
+                warning = command.warnings and cautions(context.catalog, event)
                 reply.append((event.job_id, warning) if warning else event.job_id)
                 yield event
 
     return Decision(events(), reply, intake.blobs)
-
-
-def _warning(event: Submitted) -> str:
-    if not (event.dependency and event.dependency.is_doomed):
-        return ""
-    failed = next(each for each in event.dependency.conditions if each.failed)
-    return f"job {event.job_id} will not start: {format_condition(failed)} can no longer be met"
 
 
 class Intake:

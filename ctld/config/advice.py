@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ctld.model.config import Config, NodeGroup
+from ctld.policy.factors import FACTORS
 
 
 def advice(config: Config) -> Iterator[str]:
@@ -16,6 +17,22 @@ def advice(config: Config) -> Iterator[str]:
     if config.preempt_type and modes <= {"", "OFF"}:
         unless = " unless a QOS sets its own" if config.preempt_type == "qos" else ""
         yield f"PreemptMode is neither CANCEL nor REQUEUE, so no job is preempted{unless}"
+
+
+def unweighted_priorities(config: Config) -> Iterator[str]:
+    """Settings that are meant to order the queue, and do not."""
+    settings = config.priority
+    if not settings.multifactor:
+        if any(factor.in_use(settings) for factor in FACTORS):
+            yield "PriorityType is priority/basic, so no priority weight has any effect"
+        return
+    # Between tiers, the factor would make no difference whatever its weight.
+    factors_by_tier = {(each.tier, each.job_factor) for each in config.partitions}
+    tiers = {tier for tier, _ in factors_by_tier}
+    if len(factors_by_tier) > len(tiers) and not settings.weight_partition:
+        yield "PriorityWeightPartition is 0, so PriorityJobFactor moves no job up the queue"
+    if settings.favor_small and not settings.weight_job_size:
+        yield "PriorityWeightJobSize is 0, so PriorityFavorSmall moves no job up the queue"
 
 
 def _node_advice(config: Config, group: NodeGroup) -> Iterator[str]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ctld.commands.cautions import cautions
 from ctld.commands.job_bounds import invalid
 from ctld.commands.submit import Intake, Submit
 from ctld.model.holdings import FOREVER
@@ -41,6 +42,7 @@ def _test_submit(view: View, query: Submit) -> dict[str, Any]:
         "cpus": sum(share.cpus for share in plan.shares) if plan else dict(least).get("cpu", 0),
         "nodes": nodes_of(plan.shares) if plan else "",
         "partition": route.partition,
+        "warning": cautions(catalog, event),
     }
 
 

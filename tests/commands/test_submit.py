@@ -11,7 +11,7 @@ def test_each_job_of_a_request_stands_alone(desk):
     jobs = [{"script": 0}, {"script": 1, "terms": {"partitions": ["nope"]}}, {"script": 0}]
     first, refused, second = desk.ask("submit", blobs=[SCRIPT, SCRIPT + b"#"], jobs=jobs)
     assert (first, second) == (1, 2)
-    assert refused[1] == "invalid partition specified: nope\nInvalid partition name specified"
+    assert refused[1].startswith("invalid partition specified: nope\n")
     assert desk.job(2).spec.script == blob_digest(SCRIPT)
 
 

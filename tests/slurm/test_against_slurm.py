@@ -27,6 +27,7 @@ LINES = [
 # What a line that is marked with each deliberate difference may differ in.
 DIFFERENCES = {
     "errors": {"stderr"},
+    "warnings": {"stderr"},
     "status": {"stdout", "stderr", "status"},
     "fields": {"stdout"},
     "signals": {"stdout"},

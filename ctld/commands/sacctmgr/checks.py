@@ -6,7 +6,7 @@ from ctld.commands.permissions import Action, may, require
 from ctld.commands.registry import Caller, Refusal
 from ctld.commands.sacctmgr.draft import Draft
 from ctld.commands.sacctmgr.selection import tres_names
-from ctld.model.accounts import ROOT, Accounts, Association, User
+from ctld.model.accounts import ROOT, Accounts, Association, Qos, User
 
 MAX_ACCOUNT_DEPTH = 64
 
@@ -78,6 +78,27 @@ def unknown_resources(draft: Draft) -> list[str]:
     known = set(tres_names(draft.state.cluster))
     return [
         f"The cluster has no {name}, so its limit binds nothing" for name in sorted(limited - known)
+    ]
+
+
+def unweighted_priorities(draft: Draft) -> list[str]:
+    """A warning for each kind of priority that the command sets and that no factor weighs."""
+    settings, before, blank = draft.state.cluster.config.priority, draft.before, Association("")
+    found = {}
+    for key, new in draft.associations.items():
+        old = before.associations.get(key, blank)
+        if new and new.priority and new.priority != old.priority:
+            found["PriorityWeightAssoc"] = settings.weight_assoc, "an association's Priority"
+        if new and new.shares not in (blank.shares, old.shares):
+            found["PriorityWeightFairshare"] = settings.weight_fair_share, "Fairshare"
+    for name, qos in draft.qos.items():
+        if qos and qos.priority not in (0, before.qos.get(name, Qos(name)).priority):
+            found["PriorityWeightQOS"] = settings.weight_qos, "a QOS's Priority"
+    return [
+        f"{f'{key} is 0' if settings.multifactor else 'PriorityType is priority/basic'},"
+        f" so {what} moves no job up the queue"
+        for key, (weight, what) in found.items()
+        if not (settings.multifactor and weight)
     ]
 
 

@@ -5,7 +5,12 @@ from collections.abc import Callable, Iterator
 
 from ctld.commands.registry import Context, Decision, Refusal, decides
 from ctld.commands.sacctmgr import associations, qos
-from ctld.commands.sacctmgr.checks import check_allowed, check_consistent, unknown_resources
+from ctld.commands.sacctmgr.checks import (
+    check_allowed,
+    check_consistent,
+    unknown_resources,
+    unweighted_priorities,
+)
 from ctld.commands.sacctmgr.draft import Draft
 from ctld.commands.sacctmgr.selection import Lists, split_names
 from ctld.commands.sacctmgr.syntax import VERBS, Sentence, Term, parse
@@ -89,7 +94,7 @@ def _sacctmgr(state: State, command: Sacctmgr, context: Context) -> Decision:
         raise Refusal(str(error)) from None
     reply = {
         "report": draft.report,
-        "warnings": unknown_resources(draft),
+        "warnings": unknown_resources(draft) + unweighted_priorities(draft),
         "new_users": [name for name in draft.users if name not in draft.before.users],
     }
     return Decision(list(draft.events()) if command.commit else (), reply)
