@@ -18,7 +18,8 @@ from ctld.model.accounts import Accounts, AccountsChanged
 from ctld.model.config import Configured
 from ctld.model.events import SYSTEM_UID, Entry, Event
 from ctld.model.fold import apply
-from ctld.model.jobs import NO_LIMIT, NO_TASK, Dependency, Job, JobState, Outcome
+from ctld.model.history import History
+from ctld.model.jobs import NO_TASK, Condition, Dependency, Job, JobState, Outcome
 from ctld.model.nodes import NodesChanged
 from ctld.model.reservations import ReservationRemoved, ReservationSet
 from ctld.model.state import State
@@ -26,6 +27,7 @@ from ctld.model.usage import UsageReset
 from ctld.model.usage_period import UsagePeriodBegan
 from ctld.sim.accounting import difference
 from ctld.sim.records import Course, records_of
+from ctld.sim.stock import Stage, Stock, left_s, mark
 from ctld.sim.workload import (
     OVERHANG_S,
     Action,
@@ -50,6 +52,7 @@ _INTERVENTIONS = (ev.Held, ev.Released, ev.Suspended, ev.Resumed, ev.LimitChange
 _UPDATES = (ev.Amended, ev.Deferred, ev.DependencyChanged)
 _CAUSES = (ev.Submitted, ev.Started, ev.Ended, ev.TasksCancelled)
 _LONGEST_LAG_S = 0.5  # After longer, something else let the job start.
+_STAND_IN = 0  # No real job has this id.
 _CUT_SHORT = JobState.PREEMPTED
 _CANCELLED = ev.Ended(0, Outcome(JobState.CANCELLED))
 
@@ -62,7 +65,8 @@ class Past(NamedTuple):
 
 def read_past(reader: Reader, progress: Callable[[int], None] = lambda seq: None) -> Past:
     """Jobs that still wait when the log ends are taken to give up then."""
-    reading = _Reading(reader.state_at(reader.pruned_seq()))
+    seq = reader.pruned_seq()
+    reading = _Reading(reader.state_at(seq), reader.history(seq))
     for count, entry in enumerate(reader.entries(reading.state.seq)):
         reading.take(entry)
         if not count % 1024:
@@ -71,17 +75,19 @@ def read_past(reader: Reader, progress: Callable[[int], None] = lambda seq: None
 
 
 class _Reading:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, history: History) -> None:
         self.state, self._pruned_seq = state, state.seq
         self._began_at = self._now = state.time
+        self._last_pruned_job = state.last_job_id
         self._actions: list[Action] = []
         self._happened = Course()
         self._attempts: dict[int, dict[int, list[Attempt]]] = {}  # By family, then task.
         self._starts: dict[int, tuple[int, float]] = {}  # The time limit and the lag, by job.
+        self._spent_s: dict[int, float] = {}  # By job: of its run, before a pruned log begins.
         self._freed_at = 0.0
         self._arrived: dict[int, spans.Spans] = {}  # By family, with an array's tasks.
         if state.seq:
-            self._take_stock()
+            self._take_stock(Stock(state, history))
 
     def take(self, entry: Entry) -> None:
         state, kinds = self.state, set(map(type, entry.events))
@@ -117,7 +123,7 @@ class _Reading:
             self._intervene(self.state.jobs[event.job_id], event)
         elif isinstance(event, _UPDATES) and before and kinds.isdisjoint(_CAUSES):
             if isinstance(event, ev.DependencyChanged):
-                event = attrs.evolve(event, dependency=self._on(event.dependency))
+                event = attrs.evolve(event, dependency=self._on(event.dependency, before))
             self._intervene(before, event)
 
     def finish(self) -> Past:
@@ -134,37 +140,37 @@ class _Reading:
             Workload(self._actions, self._now + OVERHANG_S, True), self._happened, self._pruned_seq
         )
 
-    def _take_stock(self) -> None:
+    def _take_stock(self, stock: Stock) -> None:
         """Of a pruned log's first snapshot. Its jobs arrive at once, and those that run go on."""
-        cluster, jobs = self.state.cluster, list(self.state.jobs.values())
-        self._circumstance(Configured(cluster.config, cluster.config_on_file))
+        cluster = self.state.cluster
+        # A partition may have closed since they were submitted.
+        opened = tuple(attrs.evolve(each, state="UP") for each in cluster.config.partitions)
+        open_config = attrs.evolve(cluster.config, partitions=opened)
+        self._circumstance(Configured(open_config, cluster.config_on_file))
         self._circumstance(difference(Accounts(), cluster.accounts))
+        self._circumstance(stock.usage)
         for name, status in cluster.node_status.items():
             self._circumstance(NodesChanged(name, status))
         for reservation in cluster.reservations.values():
             self._circumstance(ReservationSet(reservation))
         families: dict[int, list[Job]] = {}
-        for job in sorted(jobs, key=lambda job: (job.family, job.run is None)):
+        for job in sorted(stock.jobs, key=lambda job: (job.family, not job.is_array_record)):
             families.setdefault(job.family, []).append(job)
+            if job.run:
+                self._starts[job.id] = left_s(job.run, self._now), 0.0
+                self._spent_s[job.id] = job.run.elapsed_s(self._now)
         for members in families.values():
             tasks = spans.union(range(*span) for job in members for span in _tasks(job) or ())
-            self._arrive(members[0]._replace(waiting_tasks=tasks))
-        # A suspended job must give up its CPUs before the next takes them.
-        for job in sorted(jobs, key=lambda job: (job.state is not JobState.SUSPENDED, job.task)):
-            self._carry_on(job)
-
-    def _carry_on(self, job: Job) -> None:
-        """On the nodes that it has. Left to the schedulers, a waiting job might take them."""
-        if (run := job.run) is None:
-            return
-        left_s = run.limit_s
-        if left_s != NO_LIMIT:
-            left_s = max(1, math.ceil(left_s - run.elapsed_s(self._now)))
-        self._starts[job.id] = left_s, 0.0
-        place = run.route, run.shares, run.tres
-        self._intervene(job, ev.Started(0, 0, *place, left_s, run.priority, run.proposer, ()))
-        if run.suspended_at is not None:
-            self._intervene(job, ev.Suspended(job.id))
+            held = members[0]._replace(hold="user", begin_at=0.0, dependency=None)
+            self._arrive(held._replace(waiting_tasks=tasks))
+        self._circumstance(Stage(stock.split_arrays))
+        # The newest first, so that the search for a cycle finds no chain to walk.
+        for job in sorted((job for job in stock.jobs if job.dependency), key=lambda job: -job.id):
+            self._intervene(job, ev.DependencyChanged(job.id, self._on(job.dependency, job)))
+        self._circumstance(Stage(stock.carry_on))
+        self._circumstance(Stage(stock.line_up))
+        if open_config != cluster.config:
+            self._circumstance(Configured(cluster.config, cluster.config_on_file))
 
     def _circumstance(self, event: Event) -> None:
         self._actions.append(Circumstance(self._now, event))
@@ -193,6 +199,7 @@ class _Reading:
         request = JobRequest(
             spec.name,
             0 if spec.script else NO_BLOB,
+            command=mark(job),
             shape=spec.shape,
             terms=spec.terms,
             options=options,
@@ -204,12 +211,15 @@ class _Reading:
         )
         # It was allowed its nice value or fixed priority at the time.
         caller = Caller(origin.uid, origin.gid, spec.terms.user, origin.groups, owns_cluster=True)
-        attempts, dependency = self._attempts.setdefault(job.family, {}), self._on(job.dependency)
+        attempts, dependency = (
+            self._attempts.setdefault(job.family, {}),
+            self._on(job.dependency, job),
+        )
         self._actions.append(
             Arrival(self._now, str(job.family), caller, request, attempts, dependency)
         )
 
-    def _on(self, dependency: Dependency | None) -> Dependency | None:
+    def _on(self, dependency: Dependency | None, job: Job) -> Dependency | None:
         """With a task's own id, which a simulation does not keep, turned to its array's."""
         if dependency is None:
             return None
@@ -218,8 +228,17 @@ class _Reading:
             target = self.state.jobs.get(each.job_id) if each.kind != SINGLETON else None
             if target and target.family != target.id:
                 each = each._replace(job_id=target.family, task=target.task)
+            elif each.failed and each.job_id <= self._last_pruned_job:
+                each = each if each.job_id in self._arrived else self._doom(job)
             conditions.append(each)
         return dependency._replace(conditions=tuple(conditions))
+
+    def _doom(self, job: Job) -> Condition:
+        """For a term that a pruned job has failed: one on a stand-in, cancelled unstarted."""
+        stand_in = Job(_STAND_IN, job.spec, self._now, hold="user")
+        self._arrive(stand_in)
+        self._intervene(stand_in, _CANCELLED)
+        return Condition("afterok", _STAND_IN)
 
     def _intervene(self, job: Job, event: Event) -> None:
         self._actions.append(Intervention(self._now, str(job.family), _tasks(job), event))
@@ -242,8 +261,7 @@ class _Reading:
         self._attempt(job, Attempt(run_s + overhang_s, state))
 
     def _attempt(self, job: Job, attempt: Attempt) -> None:
-        assert job.run
-        spent_s = job.run.elapsed_s(self._began_at)  # Before a pruned log begins.
+        spent_s = self._spent_s.pop(job.id, 0.0)
         limit_s, lag_s = self._starts.pop(job.id)
         attempt = attempt._replace(run_s=max(0.0, attempt.run_s - spent_s) + lag_s, limit_s=limit_s)
         self._attempts.setdefault(job.family, {}).setdefault(job.task, []).append(attempt)

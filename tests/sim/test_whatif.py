@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 
@@ -82,6 +83,33 @@ def test_a_pruned_log_is_taken_up_from_its_first_snapshot(tmp_path):
     found = ctld_json("whatif", "--state-dir", tmp_path)
     assert (found["jobs"], found["fidelity"]["reproduced"]) == (8, 8)
     assert "pruned: its history begins after event" in found["notes"][0]
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 16, 19, 43, 51])
+def test_the_unchanged_policy_reproduces_what_follows_a_prune(seed, tmp_path):
+    disk, cut_at = MemoryDisk(), START + random.Random(seed).uniform(300, 2000)
+    log = disk.open_log()
+
+    def is_first_after_cut(state):
+        return state.time > cut_at and not disk.open_reader().snapshots()
+
+    list(Recorder(log).play(eventful(seed), is_snapshot_due=is_first_after_cut))
+    list(log.prune(disk.open_reader().snapshots()[0].seq))
+    disk.save(tmp_path)
+    fidelity = ctld_json("whatif", "--state-dir", tmp_path)["fidelity"]
+    assert fidelity["reproduced"] == fidelity["jobs"] >= 30
+
+
+def test_a_log_may_be_pruned_while_the_cluster_is_drained(cluster):
+    running, waiting = cluster.submit("-n4"), cluster.submit("-n4")
+    cluster.wait_for_state(running, "RUNNING")
+    cluster.run("scontrol update NodeName=n1 State=DRAIN Reason=disks")
+    cluster.run("scontrol update PartitionName=main State=DRAIN")
+    cluster.run(f"scontrol update JobId={waiting} Comment=kept")
+    cluster.run(f"ctld log prune --discard --before {cluster.lines('ctld log')[-1].split()[0]}")
+    found = json.loads(cluster.run("ctld whatif --json"))
+    assert found["pruned_seq"] and not found["refused"]
+    assert (found["unchanged"]["jobs"], found["fidelity"]["reproduced"]) == (1, 2)
 
 
 def test_jobs_that_run_where_a_log_was_pruned_keep_their_places(tmp_path):
