@@ -28,6 +28,7 @@ __all__ = [
     "encode",
     "is_row",
     "is_shared",
+    "new_row",
     "record",
     "shared",
     "unpack",
@@ -39,6 +40,9 @@ Builder = Callable[[Any], Any]
 MAX_INTEGER = 2**53
 _SHARED_VALUES_KEPT = 1 << 16
 
+# `new_row(Run, fields)` takes every field, and a third of the time of `Run(*fields)`.
+new_row = tuple.__new__
+
 _records: dict[str, type] = {}
 _flatteners: dict[type, Callable[[Any], Any]] = {}
 _shared: set[type] = set()
@@ -49,8 +53,11 @@ class Malformed(ValueError):
 
 
 def _record(cls: type[T]) -> type[T]:
-    """Make `cls` a frozen attrs class that can be encoded. Its name is its tag."""
-    made = attrs.frozen(cls, weakref_slot=False)
+    """Make `cls` an attrs class that can be encoded. Its name is its tag.
+
+    The type checker holds it frozen. To do so at run time would make it thrice as slow to build.
+    """
+    made = attrs.define(cls, unsafe_hash=True, on_setattr=attrs.setters.NO_OP, weakref_slot=False)
     if _records.setdefault(made.__name__, made) is not made:
         raise TypeError(f"two records are named {made.__name__}")
     names = [field.name for field in attrs.fields(typing.cast(Any, made))]
@@ -155,7 +162,7 @@ def builder(hint: Any) -> Builder:
         return inner if inner is _same else lambda raw: None if raw is None else inner(raw)
     if origin is tuple and args[-1] is ...:
         item = builder(args[0])
-        return item if item is _same else lambda raw: tuple(map(item, raw))
+        return item if item is _same else lambda raw: tuple([item(each) for each in raw])
     if origin is tuple:
         items = [builder(arg) for arg in args]
         plain = all(item is _same for item in items)
@@ -184,24 +191,35 @@ def _fields_builder(cls: Any, first: int) -> Builder:
             _first_equal if hint in _RECURRING else b
             for hint, b in zip(hints, builders, strict=True)
         ]
+    scope = {"cls": cls, "builders": builders, "call": operator.call, "records": _record_builders}
+    scope["new"] = new_row if is_row(cls) else object.__new__
     names = [f"v{at}" for at in range(len(hints))]
-    values = ", ".join(
-        name
-        if build is _same
-        else f"b{at}({name}) if {name} else {name}"
-        if _may_be_empty(hint)
-        else f"b{at}({name})"
-        for at, (name, build, hint) in enumerate(zip(names, builders, hints, strict=True))
-    )
+    values = [_expression(*each, scope) for each in zip(names, hints, builders, strict=True)]
+    steps = [f"return new(cls, ({', '.join(values)},))"]
+    if not is_row(cls):
+        stores = map("made.{} = {}".format, _field_hints(cls), values)
+        steps = ["made = new(cls)", *stores, "return made"]
     source = f"""def build(raw):
         if len(raw) != {first + len(hints)}:  # Written before the type gained its last fields.
             return cls(*map(call, builders, raw[{first}:]))
         [{", ".join(["_"] * first + names)}] = raw
-        return {f"new_row(cls, [{values}])" if is_row(cls) else f"cls({values})"}"""
-    scope = {f"b{at}": build for at, build in enumerate(builders)}
-    scope |= {"cls": cls, "call": operator.call, "new_row": tuple.__new__}
-    exec(source, {**scope, "builders": builders}, scope)
-    return scope["build"]
+        {"; ".join(steps)}"""
+    exec(source, scope)
+    return typing.cast(Builder, scope["build"])
+
+
+def _expression(value: str, hint: Any, build: Builder, scope: dict[str, Any]) -> str:
+    """Source that does what `build(value)` does, in fewer calls. It adds to `scope`."""
+    if build is _same:
+        return value
+    if build is build_record:
+        return f"records[{value}[0]]({value})"
+    scope[name := f"build{len(scope)}"] = build
+    source, args = f"{name}({value})", typing.get_args(hint)
+    if args[-1:] == (...,) and build is not _first_equal:
+        only = _expression(f"{value}[0]", args[0], builder(args[0]), scope)
+        source = f"({only},) if len({value}) == 1 else {source}"
+    return f"(({source}) if {value} else {value})" if _may_be_empty(hint) else source
 
 
 def _may_be_empty(hint: Any) -> bool:

@@ -3,12 +3,13 @@
 import bisect
 import contextlib
 import functools
+import itertools
 import zlib
 from collections.abc import Iterator
 from typing import Self
 
 from ctld.log import schema
-from ctld.log.database import Database
+from ctld.log.database import Database, Row
 from ctld.log.finished import StoredHistory
 from ctld.log.interface import Damaged, LogError
 from ctld.log.schema import MAX_INTEGER, Snapshot, StoredCommit
@@ -20,6 +21,7 @@ from ctld.model.state import State
 from protocol import codec
 
 _EVENTS_IN_A_READ = 5000
+_ENTRIES_IN_A_RUN = 200
 _NEXT_COMMIT = "SELECT * FROM commits WHERE last_seq >= ? ORDER BY last_seq LIMIT 1"
 
 # The events of one job, or of neighbouring jobs, share commits.
@@ -63,7 +65,7 @@ class Reader:
 
     def commit_holding(self, seq: int) -> StoredCommit | None:
         for row in self.db.rows(_NEXT_COMMIT, seq):
-            commit = self._checked(StoredCommit(*row), seq)
+            commit = self._checked(row, seq)
             return commit if commit.first_seq <= seq else None
         return None
 
@@ -78,7 +80,7 @@ class Reader:
             if not rows:
                 raise self._missing(after + 1)
             for row in rows:
-                commit = self._checked(StoredCommit(*row), after + 1)
+                commit = self._checked(row, after + 1)
                 if commit.first_seq > after + 1:
                     raise self._missing(after + 1)
                 yield commit
@@ -160,8 +162,11 @@ class Reader:
 
     def advance(self, state: State, until: int = MAX_INTEGER) -> None:
         """Apply the events that follow `state`, up to and including `until`."""
-        for entry in self.entries(state.seq, until):
-            apply_entry(state, entry)
+        entries = self.entries(state.seq, until)
+        # In runs, since a processor is slower by a fifth when it decodes and applies by turns.
+        while run := list(itertools.islice(entries, _ENTRIES_IN_A_RUN)):
+            for entry in run:
+                apply_entry(state, entry)
             state.departed.clear()
 
     def history(self, seq: int = MAX_INTEGER) -> History:
@@ -177,7 +182,8 @@ class Reader:
                 what = f"part {part} of the snapshot at event {stored.seq} is missing or altered"
                 raise self.damaged(what) from None
 
-    def _checked(self, commit: StoredCommit, seq: int) -> StoredCommit:
+    def _checked(self, row: Row, seq: int) -> StoredCommit:
+        commit = codec.new_row(StoredCommit, row)
         if not commit.is_intact():
             raise self.damaged(f"the commit that holds event {seq} fails its checksum")
         return commit

@@ -61,8 +61,9 @@ class StoredCommit(NamedTuple):
     checksum: int
 
     def is_intact(self) -> bool:
+        last_seq, first_seq, time, payload, checksum = self
         try:
-            return self == commit_row(*self[:-1])
+            return checksum == _commit_checksum(last_seq, first_seq, time, payload)
         except (struct.error, TypeError):
             return False
 
@@ -81,13 +82,13 @@ def creation(column_types: dict[str, str]) -> list[Statement]:
     return [*((sql, ()) for sql in tables + indexes), *facts]
 
 
-def commit_row(last_seq: int, first_seq: int, time: float, payload: bytes) -> StoredCommit:
-    checksum = zlib.crc32(payload, zlib.crc32(_COMMIT_HEAD.pack(last_seq, first_seq, time)))
-    return StoredCommit(last_seq, first_seq, time, payload, checksum)
+def _commit_checksum(last_seq: int, first_seq: int, time: float, payload: bytes) -> int:
+    return zlib.crc32(payload, zlib.crc32(_COMMIT_HEAD.pack(last_seq, first_seq, time)))
 
 
 def commit_statements(commit: Commit) -> list[Statement]:
-    row = commit_row(commit.last_seq, commit.first_seq, commit.time, commit.payload)
+    fields = commit.last_seq, commit.first_seq, commit.time, commit.payload
+    row = StoredCommit(*fields, _commit_checksum(*fields))
     attempts, steps = departed_rows(commit.departed)
     return [
         *inserts("commits", [row]),

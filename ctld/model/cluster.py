@@ -12,12 +12,12 @@ from ctld.model.events import changes_cluster
 from ctld.model.holdings import FOREVER, Holdings
 from ctld.model.jobs import NO_LIMIT, Route, Run
 from ctld.model.layout import Mask, layout_of
-from ctld.model.limits import Bounds, Gauge, Scope, bounds_of, count_jobs, counts_of, license_gauge
+from ctld.model.limits import Bounds, Gauge, Scope, bounds_of, count_jobs, license_gauge
 from ctld.model.nodes import NodeStatus
 from ctld.model.queue import Queue
 from ctld.model.reservations import Reservation
 from ctld.model.tally import Routes
-from ctld.model.usage import CHARGED, Meter
+from ctld.model.usage import Usage
 
 
 class Cluster:
@@ -28,7 +28,7 @@ class Cluster:
         self.node_status: dict[str, NodeStatus] = {}
         self.queue = Queue()
         self.runs: dict[int, Run] = {}
-        self.usage: dict[Route, Meter] = {}
+        self.usage: dict[Route, Usage] = {}
         self.recent_runs_s: dict[str, tuple[float, ...]] = {}  # By user, the latest first.
         self.rules_version = 0
 
@@ -79,7 +79,8 @@ class Cluster:
 
     def _gauge(self, running: dict[Gauge, int], run: Run, sign: int) -> None:
         bounds = self.bounds(run.route)
-        bounds.add_to(running, run.tres, run.limit_s, sign)
+        if bounds.gauges:
+            bounds.add_to(running, run.tres, run.limit_s, sign)
         for gauge in bounds.node_gauges:
             count_jobs(on_node := self._jobs_on.setdefault(gauge, {}), run.shares, sign)
             running[gauge] = len(on_node)
@@ -164,18 +165,17 @@ class Cluster:
             self._gauge(self._running, run, sign)
         if run.suspended_at is not None:
             return
-        meter = self.usage.get(run.route) or Meter(at, {}, {})
-        meter = meter.changed(at, self.config.priority.half_life_s, counts_of(run.tres), sign)
-        qos = self.accounts.qos.get(run.route.qos)
-        meter.rate[CHARGED] = meter.rate.get("billing", 0.0) * (qos.usage_factor if qos else 1.0)
-        self.usage[run.route] = meter
+        route = run.route
+        if (usage := self.usage.get(route)) is None:
+            usage = self.usage[route] = Usage(at, {}, {})
+        usage.advance(at, self.config.priority.half_life_s)
+        qos = self.accounts.qos.get(route.qos)
+        usage.count(run.tres, qos.usage_factor if qos else 1.0, sign)
 
 
 @changes_cluster(Configured)
 def _configure(cluster: Cluster, event: Configured, at: float) -> None:
-    half_life_s = cluster.config.priority.half_life_s
-    cluster.usage = {
-        route: meter.changed(at, half_life_s, {}, 0) for route, meter in cluster.usage.items()
-    }
+    for usage in cluster.usage.values():
+        usage.advance(at, cluster.config.priority.half_life_s)
     cluster.config, cluster.config_on_file = event.config, event.on_file
     cluster.lay_out()

@@ -28,7 +28,7 @@ def from_columns(kind: Any, column: Column) -> list[Any]:
     if codec.is_row(kind):
         fields = list(map(from_columns, _field_kinds(kind), stored))
         # A type may have gained fields since this was stored.
-        make = functools.partial(tuple.__new__, kind) if len(fields) == len(kind._fields) else None
+        make = functools.partial(codec.new_row, kind) if len(fields) == len(kind._fields) else None
         rows = zip(*fields, strict=True)
         values = list(map(make, rows) if make else itertools.starmap(kind, rows))
     else:

@@ -45,6 +45,9 @@ class Entry(NamedTuple):
         return self.seq + len(self.events) - 1
 
 
+_build_entry = codec.builder(Entry)
+
+
 def changes_cluster(kind: type[E]) -> Callable[[ClusterRule[E]], ClusterRule[E]]:
     return lambda rule: CLUSTER_RULES.setdefault(kind, rule)
 
@@ -59,7 +62,7 @@ def encode_entries(entries: Iterable[Entry]) -> bytes:
 
 
 def decode_entries(payload: bytes) -> list[Entry]:
-    return list(map(codec.builder(Entry), codec.unpack(payload)))
+    return [_build_entry(raw) for raw in codec.unpack(payload)]
 
 
 def decode_events(payload: bytes, wanted: Container[str]) -> list[tuple[Event, float]]:

@@ -15,23 +15,28 @@ for _subject in pkgutil.iter_modules(ctld.model.__path__):
         importlib.import_module(f"ctld.model.{_subject.name}")
 
 _CLUSTER_EVENTS = frozenset(kind.__name__ for kind in CLUSTER_RULES)
+_RULES = {
+    kind: (CLUSTER_RULES.get(kind), STATE_RULES.get(kind))
+    for kind in (*CLUSTER_RULES, *STATE_RULES)
+}
 
 
 def apply(state: State, event: Event, at: float) -> None:
     state.seq += 1
     state.time = at
-    kind = type(event)
-    if cluster_rule := CLUSTER_RULES.get(kind):
+    cluster_rule, state_rule = _RULES.get(type(event), (None, None))
+    if cluster_rule:
         cluster_rule(state.cluster, event, at)
-    if state_rule := STATE_RULES.get(kind):
+    if state_rule:
         state_rule(state, event, at)
 
 
 def apply_entry(state: State, entry: Entry) -> None:
-    for event in entry.events:
-        apply(state, event, entry.time)
-    if entry.request_id:
-        state.remember(entry.uid, entry.request_id, entry.reply)
+    _, at, uid, request_id, reply, events = entry
+    for event in events:
+        apply(state, event, at)
+    if request_id:
+        state.remember(uid, request_id, reply)
 
 
 @functools.lru_cache(maxsize=32)

@@ -39,12 +39,14 @@ class Gates:
 
     @property
     def over_limit_last(self) -> bool:
-        self._follow_rules()
+        if self._rules_version != self._cluster.rules_version:
+            self._follow_rules()
         return self._over_limit_last
 
     @property
     def in_use(self) -> bool:
-        self._follow_rules()
+        if self._rules_version != self._cluster.rules_version:
+            self._follow_rules()
         return self._over_limit_last or self._accrue_limits
 
     def enter(self, job_id: int, ask: Ask, lanes: tuple[Lane, ...]) -> None:
@@ -64,9 +66,9 @@ class Gates:
             self.stalled.setdefault(place.stalled, {})[job_id] = None
 
     def leave(self, job_id: int) -> None:
-        place = self.places.pop(job_id, None)
-        if place is None:
+        if job_id not in self.places:
             return
+        place = self.places.pop(job_id)
         user = (place.line.joined or place.line.outside)[0].user
         discard(self.lines[user], place.line, job_id)
         if not self.lines[user]:
@@ -77,8 +79,6 @@ class Gates:
 
     def _follow_rules(self) -> None:
         cluster = self._cluster
-        if self._rules_version == cluster.rules_version:
-            return
         self._rules_version = cluster.rules_version
         was_in_use = self._over_limit_last or self._accrue_limits
         flags, accounts = cluster.config.priority.flags, cluster.accounts

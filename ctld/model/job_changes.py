@@ -6,20 +6,24 @@ from ctld.model.jobs import Dependency, Job, JobState
 from ctld.model.spans import Spans
 from ctld.model.state import State
 
+# Through the class, each of these takes several times as long.
+_new_job, _RUNNING = Job.__new__, JobState.RUNNING
+
 
 @changes_state(ev.Submitted)
 def _submit(state: State, event: ev.Submitted, at: float) -> None:
-    state.last_job_id = event.job_id
+    job_id = state.last_job_id = event.job_id
     if event.array:
-        state.arrays[event.job_id] = event.array
-    job = Job(
-        event.job_id,
+        state.arrays[job_id] = event.array
+    job = _new_job(
+        Job,
+        job_id,
         event.spec,
         at,
         hold=event.hold,
         begin_at=event.begin_at,
         dependency=event.dependency,
-        array_id=event.job_id if event.array else 0,
+        array_id=job_id if event.array else 0,
         barred=event.barred,
         waiting_tasks=event.tasks,
         trail=(state.seq,),
@@ -112,7 +116,7 @@ def _dequeue(state: State, event: ev.Dequeued, at: float) -> None:
 @changes_state(ev.Resumed)
 def _run(state: State, event: ev.Started | ev.Resumed, at: float) -> None:
     state.gates.leave(event.job_id)
-    state.change(event.job_id, state=JobState.RUNNING, run=state.cluster.runs[event.job_id])
+    state.change(event.job_id, state=_RUNNING, run=state.cluster.runs[event.job_id])
 
 
 @changes_state(ev.Suspended)
@@ -143,8 +147,8 @@ def _end(state: State, event: ev.Ended, at: float) -> None:
     state.departed.append((state.seq, ended))
     if event.requeue:
         state.add(next_attempt(ended, at))
-    elif job.array_id not in state.array_tasks and job.array_id not in state.jobs:
-        state.arrays.pop(job.array_id, None)
+    elif (array := job.array_id) and array not in state.array_tasks and array not in state.jobs:
+        state.arrays.pop(array, None)
 
 
 @changes_state(ev.Revived)

@@ -241,9 +241,10 @@ def _stop(cluster: Cluster, event: Stopping, at: float) -> None:
 
 @changes_cluster(Ended)
 def _end(cluster: Cluster, event: Ended, at: float) -> None:
-    cluster.queue.remove(event.job_id)
-    if run := cluster.runs.get(event.job_id):
-        cluster.change_run(event.job_id, None, at)
-        ran_s = run.elapsed_s(event.ended_at or at)
-        earlier = cluster.recent_runs_s.get(run.route.user, ())
-        cluster.recent_runs_s[run.route.user] = (ran_s, *earlier)[:RECENT_RUNS_KEPT]
+    if (run := cluster.runs.get(event.job_id)) is None:
+        cluster.queue.remove(event.job_id)
+        return
+    cluster.change_run(event.job_id, None, at)
+    user, recent = run.route.user, cluster.recent_runs_s
+    earlier = recent.get(user, ())[: RECENT_RUNS_KEPT - 1]
+    recent[user] = (run.elapsed_s(event.ended_at or at), *earlier)

@@ -164,7 +164,8 @@ class Run(NamedTuple):
 
     def elapsed_s(self, now: float) -> float:
         until = now if self.suspended_at is None else self.suspended_at
-        return max(0.0, until - self.started_at - self.suspended_s)
+        elapsed_s = until - self.started_at - self.suspended_s
+        return elapsed_s if elapsed_s > 0.0 else 0.0
 
     @property
     def due_at(self) -> float:

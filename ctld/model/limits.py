@@ -133,13 +133,11 @@ class Bounds(NamedTuple):
     caps: tuple[Cap, ...]
     # Jobs count towards each limit that is set along their route, even one that is overridden.
     scopes: frozenset[Scope]
-    gauges: tuple[Gauge, ...]
+    gauges: tuple[Gauge, ...]  # Those that are sums.
     node_gauges: tuple[Gauge, ...]
 
     def add_to(self, totals: dict[Gauge, int], tres: Amounts, limit_s: int, sign: int) -> None:
-        """Add a job that runs by this route to the totals."""
-        if not self.gauges:
-            return
+        """Add a job that runs by this route to the totals, but for those that count nodes."""
         counts = counts_of(tres)
         for gauge in self.gauges:
             if amount := sign * counts.get(gauge.tres, 0):
@@ -185,7 +183,8 @@ def bounds_of(
             if cap.limit.measure in (_M.RUNNING, _M.RUN_MINUTES, _M.USED_MINUTES):
                 gauges[cap.gauge] = None
     of_nodes = tuple(gauge for gauge in gauges if gauge.counts_nodes)
-    return Bounds(tuple(binding.values()), frozenset(scopes), tuple(gauges), of_nodes)
+    sums = tuple(gauge for gauge in gauges if not gauge.counts_nodes)
+    return Bounds(tuple(binding.values()), frozenset(scopes), sums, of_nodes)
 
 
 def license_gauge(name: str) -> Gauge:

@@ -32,10 +32,11 @@ ROW = np.dtype(
         ("count", "i4"),
         ("accrues_at", "u4"),
         ("ticket", "i8"),
-        ("standing", "u1"),  # `remove` counts on this being last.
+        ("standing", "u1"),  # `_standings` counts on this being last.
     ]
 )
 _PACKED_ROW = struct.Struct("=IiiiiIqB")  # Several times quicker than numpy for a single row.
+_read_row, _write_row, _ROW_SIZE = _PACKED_ROW.unpack_from, _PACKED_ROW.pack_into, _PACKED_ROW.size
 
 
 @shared
@@ -102,17 +103,20 @@ class Queue:
         self._rows[: len(rows)] = rows
         self._bytes = self._rows.view(np.uint8).data
         self._count = self._rows["count"]
+        self._standings = self._bytes[_ROW_SIZE - 1 :: _ROW_SIZE]
 
     @property
     def rows(self) -> Rows:
         return self._rows[: self.size]
 
     def row(self, number: int) -> tuple[int, ...]:
-        return _PACKED_ROW.unpack_from(self._bytes, number * _PACKED_ROW.size)
+        return _read_row(self._bytes, number * _ROW_SIZE)
+
+    def is_joined(self, row: int) -> bool:
+        return self._standings[row] == JOINED
 
     def may_start(self, row: int) -> bool:
-        _, _, _, _, count, _, _, standing = self.row(row)
-        return standing == JOINED and count > 0
+        return self._standings[row] == JOINED and self._count.item(row) > 0
 
     def __contains__(self, job_id: int) -> bool:
         return self._spans[job_id] != 0
@@ -168,18 +172,21 @@ class Queue:
 
     def put(self, job_id: int, ask: Ask, count: int, lanes: tuple[Lane, ...]) -> None:
         self.remove(job_id)
-        if self.size + len(lanes) > len(self._rows):
+        row, added = self.size, len(lanes)
+        if row + added > len(self._rows):
             self._reserve(self.rows)
-        row, self.size = self.size, self.size + len(lanes)
-        self._spans[job_id] = row << 8 | len(lanes)
-        self.live_rows += len(lanes)
-        place, demand = ("", ""), 0
-        for route, limit_s, ticket, accrues_at, standing in lanes:
-            if place != (place := (route.partition, route.reservation)):
-                known = self.demands.numbers.get((ask, *place))  # type: ignore[call-overload]
-                demand = self.demands.number(Demand(ask, *place)) if known is None else known
-            fields = job_id, self.routes.number(route), demand, limit_s, count, accrues_at, ticket
-            _PACKED_ROW.pack_into(self._bytes, row * _PACKED_ROW.size, *fields, standing)
+        self._spans.swap(job_id, row << 8 | added)
+        self.size += added
+        self.live_rows += added
+        place, demand = None, 0
+        for route, limit_s, ticket, since, standing in lanes:
+            if place != (place := (ask, route.partition, route.reservation)):
+                known = self.demands.numbers.get(place)  # type: ignore[call-overload]
+                demand = self.demands.number(Demand(*place)) if known is None else known
+            way, at = self.routes.number(route), row * _ROW_SIZE
+            _write_row(
+                self._bytes, at, job_id, way, demand, limit_s, count, since, ticket, standing
+            )
             row += 1
 
     def recount(self, job_id: int, count: int) -> None:
@@ -188,13 +195,13 @@ class Queue:
             self._count[row] = count
 
     def remove(self, job_id: int) -> None:
-        if not self._spans[job_id]:
+        if not (span := self._spans.swap(job_id, 0)):
             return
-        rows = self.rows_of(job_id)
-        for row in rows:
-            self._bytes[(row + 1) * _PACKED_ROW.size - 1] = GONE
-        self.live_rows -= len(rows)
-        self._spans[job_id] = 0
+        first, count = span >> 8, span & 255
+        self.live_rows -= count
+        while count:
+            count -= 1
+            self._standings[first + count] = GONE
         self.revisions += 1
         if self.size - self.live_rows > self.live_rows // 2 + _GONE_ROWS_TOLERATED:
             self._compact()

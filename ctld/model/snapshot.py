@@ -15,7 +15,7 @@ from ctld.model.nodes import NodeStatus
 from ctld.model.queue import ROW, Demand, Rows
 from ctld.model.reservations import Reservation
 from ctld.model.state import State
-from ctld.model.usage import Meter
+from ctld.model.usage import Meter, Usage
 from protocol import codec
 
 _ITEMS_IN_A_PART = 1000
@@ -74,7 +74,7 @@ def cluster_parts(cluster: Cluster) -> Iterator[bytes]:
         "routes": queue.routes.values.copy(),
         "demands": queue.demands.values.copy(),
         "runs": list(cluster.runs.items()),
-        "usage": list(cluster.usage.items()),
+        "usage": [(route, usage.meter()) for route, usage in cluster.usage.items()],
     }
     return _parts(encode_part("cluster", [head]), sections, queue.rows.view(np.uint8).copy())
 
@@ -155,7 +155,8 @@ def _cluster(sections: dict[str, list[Any]]) -> Cluster:
     cluster.config, cluster.config_on_file = head.config, head.config_on_file
     cluster.accounts, cluster.reservations = head.accounts, head.reservations
     cluster.node_status, cluster.recent_runs_s = head.node_status, head.recent_runs_s
-    cluster.runs, cluster.usage = dict(sections["runs"]), dict(sections["usage"])
+    cluster.runs = dict(sections["runs"])
+    cluster.usage = {route: Usage(*meter) for route, meter in sections["usage"]}
     rows = np.frombuffer(b"".join(sections["rows"]), ROW)
     cluster.queue.load(rows, sections["routes"], sections["demands"], head.queue_epoch)
     cluster.lay_out()

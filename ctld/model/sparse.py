@@ -23,13 +23,16 @@ class SparseColumn:
     def __getitem__(self, job_id: int) -> int:
         return self._pages.get(job_id >> _BITS, _EMPTY)[job_id % _PAGE]
 
-    def __setitem__(self, job_id: int, value: int) -> None:
+    def swap(self, job_id: int, value: int) -> int:
+        """Returns the value that was there. A page that is emptied stays."""
         page = self._pages.get(job_id >> _BITS)
         if page is None:
+            if not value:
+                return 0
             page = self._pages[job_id >> _BITS] = _EMPTY[:]
-        page[job_id % _PAGE] = value
-        if not value and page == _EMPTY:
-            del self._pages[job_id >> _BITS]
+        old = page[place := job_id % _PAGE]
+        page[place] = value
+        return old
 
     def take(self, job_ids: list[int]) -> NDArray[np.int64]:
         find = self._pages.get

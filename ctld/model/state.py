@@ -11,6 +11,7 @@ from ctld.model.index import Index, discard
 from ctld.model.jobs import Array, Job, JobState, Route, Step
 from ctld.model.tally import Routes, Tally
 from ctld.model.waits import Waits
+from protocol.codec import new_row
 
 REPLIES_KEPT = 200_000
 
@@ -81,11 +82,11 @@ class State:
 
     def changed(self, job: Job, fields: dict[str, Any]) -> Job:
         """What `change` would make of it."""
-        values = list(job)  # Three times as quick as `_replace`.
-        values[_PLACES["trail"]] = (*job.trail, self.seq)
-        for name, value in fields.items():
-            values[_PLACES[name]] = value
-        return tuple.__new__(Job, values)
+        values: list[Any] = [*job]  # Three times as quick as `_replace`.
+        values[_TRAIL] += (self.seq,)
+        for name in fields:
+            values[_PLACES[name]] = fields[name]
+        return new_row(Job, values)
 
     def remove(self, job_id: int) -> Job:
         job = self.jobs.pop(job_id)
@@ -94,19 +95,22 @@ class State:
         return job
 
     def _index(self, job: Job, sign: int) -> None:
-        count = sign * job.task_count
+        count = sign * job.task_count if job.array_id else sign
         self.job_count += count
         if self._submitted:
             self._submitted.add(counted_routes(job), count)
-        self.waits.index(job, sign)
-        self._index_by_state(job, sign)
+        if job.dependency or self.waits.namesakes:
+            self.waits.index(job, sign)
+        if job.array_id or job.begin_at or job.spec.options.deadline:
+            self._index_by_state(job, sign)
 
     def _index_new_state(self, old: Job, job: Job) -> None:
         if self._submitted and (before := counted_routes(old)) != (after := counted_routes(job)):
             self._submitted.add(before, -job.task_count)
             self._submitted.add(after, job.task_count)
-        self._index_by_state(old, -1)
-        self._index_by_state(job, 1)
+        if job.array_id or job.begin_at or job.spec.options.deadline:
+            self._index_by_state(old, -1)
+            self._index_by_state(job, 1)
 
     def _index_by_state(self, job: Job, sign: int) -> None:
         if job.array_id and not job.is_array_record:
@@ -130,6 +134,7 @@ class State:
 
 
 _PLACES = {name: place for place, name in enumerate(Job._fields)}
+_TRAIL = _PLACES["trail"]
 _INDEXED_FIELDS = frozenset(("spec", "begin_at", "dependency", "task", "barred", "waiting_tasks"))
 
 

@@ -15,14 +15,14 @@ class Waits:
     def __init__(self) -> None:
         self.watchers: dict[int, Index[Watch]] = {}  # By the job or array that they watch.
         # By user and name, ascending. Kept only for users who have asked for a singleton.
-        self._namesakes: dict[str, dict[str, list[int]]] = {}
+        self.namesakes: dict[str, dict[str, list[int]]] = {}
 
     def index(self, job: Job, sign: int) -> None:
         if job.dependency:
             for condition in job.dependency.conditions:
                 if not condition.failed:
                     self.watch(job, condition, sign)
-        if job.spec.terms.user in self._namesakes:
+        if job.spec.terms.user in self.namesakes:
             self._index_name(job, sign)
 
     def watch(self, job: Job, condition: Condition, sign: int) -> None:
@@ -36,16 +36,16 @@ class Waits:
 
     def namesake_before(self, user: str, name: str, job_id: int, own_jobs: Iterable[Job]) -> int:
         """The user's latest earlier job or array of this name that lives, or 0."""
-        if user not in self._namesakes:
-            self._namesakes[user] = {}
+        if user not in self.namesakes:
+            self.namesakes[user] = {}
             for job in own_jobs:
                 self._index_name(job, 1)
-        ids = self._namesakes[user].get(name, [])
+        ids = self.namesakes[user].get(name, [])
         at = bisect.bisect_left(ids, job_id)
         return ids[at - 1] if at else 0
 
     def _index_name(self, job: Job, sign: int) -> None:
-        by_name = self._namesakes[job.spec.terms.user]
+        by_name = self.namesakes[job.spec.terms.user]
         ids = by_name.setdefault(job.spec.name, [])
         if sign > 0:
             bisect.insort(ids, job.family)

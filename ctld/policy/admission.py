@@ -126,7 +126,7 @@ class Admission:
         planned: bool = False,
     ) -> None:
         """Count a start against the limits. A `sign` of -1 takes it back."""
-        if self.cluster.bounds(route).gauges:
+        if (bounds := self.cluster.bounds(route)).gauges or bounds.node_gauges:
             tres = self.tres(route, ask, shares)
             self.room.take(route, tres, () if planned else shares, limit_s, sign)
 

@@ -84,8 +84,8 @@ def _tree(cluster: Cluster, now: float) -> FairShare:
     for route in cluster.queue.routes.values:
         node_of(route)
     half_life_s = cluster.config.priority.half_life_s
-    for route, meter in cluster.usage.items():
-        node_of(route).raw_usage += meter.read(CHARGED, now, half_life_s)
+    for route, usage in cluster.usage.items():
+        node_of(route).raw_usage += usage.read(CHARGED, now, half_life_s)
     for _, node in sorted(nodes.items(), key=lambda item: (not item[0][1], item[0])):
         association = node.association
         if above := association.account if association.user else association.parent:

@@ -146,7 +146,7 @@ class Room:
         counts = counts_of(tres)
         for cap in self._cluster.bounds(route).caps:
             span_s = limit_s
-            if cap.limit.measure is Measure.RUNNING and cap.tres == "node":
+            if cap.gauge.counts_nodes:
                 if block := self._node_block(cap, counts["node"], shares):
                     return block
                 continue
@@ -180,7 +180,7 @@ class Room:
         bounds = self._cluster.bounds(route)
         if not bounds.node_gauges:
             return []
-        caps = (c for c in bounds.caps if c.tres == "node" and c.limit.measure is Measure.RUNNING)
+        caps = (cap for cap in bounds.caps if cap.gauge.counts_nodes)
         blocks = filter(None, (self._node_block(cap, count, None) for cap in caps))
         return sorted(blocks, key=lambda block: block.room)
 
@@ -188,7 +188,7 @@ class Room:
         most = NO_LIMIT
         for cap in self._cluster.bounds(route).caps:
             if cap.tres == "node" and cap.limit.measure in _CAPS_AT_ONCE:
-                used = self._held(cap.gauge) if cap.limit.measure is Measure.RUNNING else 0
+                used = self._held(cap.gauge) if cap.gauge.counts_nodes else 0
                 most = min(most, cap.value - used)
         return most
 
@@ -198,8 +198,10 @@ class Room:
         """A planned start is `on` no nodes yet, so each of its nodes counts as one more."""
         bounds = self._cluster.bounds(route)
         bounds.add_to(self._taken, tres, limit_s, sign)
-        for gauge in bounds.node_gauges if on else ():
-            self._taken[gauge] -= sign * len(on)
+        for gauge in bounds.node_gauges:
+            if not on:
+                self._taken[gauge] = self._taken.get(gauge, 0) + sign * counts_of(tres)["node"]
+                continue
             if gauge not in self._jobs_on:
                 self._jobs_on[gauge] = self._cluster.jobs_on_nodes(gauge).copy()
             count_jobs(self._jobs_on[gauge], on, sign)

@@ -1,7 +1,7 @@
 import pytest
 
 from ctld.model.jobs import Route
-from ctld.model.usage import CHARGED, Meter
+from ctld.model.usage import CHARGED, Usage
 from ctld.policy.fair_share import fair_shares
 from tests.policy.site import Site
 
@@ -11,7 +11,7 @@ WEEK_S = 7 * 86400
 
 def factors(site, usage):
     for (account, user), used in usage.items():
-        site.cluster.usage[Route(user, account, "main", "normal")] = Meter(
+        site.cluster.usage[Route(user, account, "main", "normal")] = Usage(
             site.now, {CHARGED: used}, {}
         )
     shares = fair_shares(site.cluster, site.now)
