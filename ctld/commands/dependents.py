@@ -29,17 +29,21 @@ NEVER_SATISFIED = "DependencyNeverSatisfied"
 
 
 @follows(ev.Started, ev.Ended, ev.TasksCancelled, ev.Amended)
-def _tell_watchers(
+def _after_change(
     state: State, event: ev.Started | ev.Ended | ev.TasksCancelled | ev.Amended, context: Context
-) -> Iterator[Event]:
+) -> Iterable[Event]:
+    if not state.waits.watchers:
+        return ()
+    job, renamed = context.job(state, event.job_id), isinstance(event, ev.Amended)
+    return _tell_watchers(state, job, renamed, context)
+
+
+def _tell_watchers(state: State, job: Job, renamed: bool, context: Context) -> Iterator[Event]:
     watchers = state.waits.watchers
-    if not watchers:
-        return
-    job = context.job(state, event.job_id)
     for target in dict.fromkeys((job.family, job.id)):
         if target in watchers:
             review = _Review(state, context)
-            for watch in _stirred(state, job, target, renamed=isinstance(event, ev.Amended)):
+            for watch in _stirred(state, job, target, renamed):
                 for job_id in sorted(watchers.get(target, {}).get(watch, ())):
                     yield from review.watcher(job_id, target, watch, job)
 

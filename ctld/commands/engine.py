@@ -3,7 +3,6 @@
 import importlib
 import pkgutil
 from collections.abc import Iterable, Mapping, Sequence
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import ctld.commands
@@ -11,29 +10,26 @@ from ctld.commands.registry import (
     ALARMS,
     DECIDERS,
     FOLLOWERS,
+    NO_BLOBS,
     Context,
     Decision,
-    blob_digest,
     decides,
 )
 from ctld.model.events import Entry, Event
 from ctld.model.fold import apply
 from ctld.model.jobs import Job, Step
 from ctld.model.state import State
-from protocol import codec
+from protocol.codec import new_row, record
 
 for _subject in pkgutil.walk_packages(ctld.commands.__path__, "ctld.commands."):
     if _subject.name != __name__:
         importlib.import_module(_subject.name)
 
 
-_NO_BLOBS: Mapping[bytes, bytes] = MappingProxyType({})
-
-
 class Result(NamedTuple):
     reply: Any
     entry: Entry | None = None  # None if nothing changed.
-    blobs: Mapping[bytes, bytes] = _NO_BLOBS
+    blobs: Mapping[bytes, bytes] = NO_BLOBS
     departed: Sequence[tuple[int, Job | Step]] = ()
 
 
@@ -55,13 +51,11 @@ def execute(state: State, command: object, context: Context, request_id: bytes =
     reply = decision.reply if request_id else None
     if request_id:
         state.remember(uid, request_id, reply)
-    entry = Entry(first_seq, context.now, uid, request_id, reply, tuple(applied))
-    blobs = _NO_BLOBS
+    entry = new_row(Entry, (first_seq, context.now, uid, request_id, reply, tuple(applied)))
     if decision.blobs:
-        blobs = {blob_digest(blob): blob for blob in decision.blobs}
-        context.history.add((), blobs)
+        context.history.add((), decision.blobs)
     departed, state.departed = state.departed, []
-    return Result(decision.reply, entry, blobs, departed)
+    return new_row(Result, (decision.reply, entry, decision.blobs, departed))
 
 
 def first_answer(state: State, uid: int, request_id: bytes) -> Result | None:
@@ -75,15 +69,17 @@ def first_answer(state: State, uid: int, request_id: bytes) -> Result | None:
 def _apply_all(
     state: State, events: Iterable[Event], context: Context, applied: list[Event]
 ) -> None:
+    departed = state.departed
+    known = len(departed)
     for event in events:
-        known = len(state.departed)
         apply(state, event, context.now)
         applied.append(event)
-        if len(state.departed) > known:
-            context.history.add(state.departed[known:], _NO_BLOBS)
+        if departed and len(departed) > known:
+            context.history.add(departed[known:], NO_BLOBS)
+            known = len(departed)
 
 
-@codec.record
+@record
 class Tick:
     """The time of an alarm has come."""
 

@@ -1,6 +1,6 @@
 """Hands on room as it opens: in the queue under OVER_LIMIT_LAST, and under accrue limits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ctld.commands.registry import Context, follows
 from ctld.commands.targets import split_task
@@ -20,11 +20,17 @@ def _after_job_change(
     state: State,
     event: ev.Queued | ev.Recounted | ev.Dequeued | ev.Started | ev.Ended,
     context: Context,
-) -> Iterator[Event]:
+) -> Iterable[Event]:
+    if not state.gates.in_use:
+        return ()
+    has_left = not isinstance(event, ev.Queued | ev.Recounted)
+    return _hand_on(state, event.job_id, has_left, context)
+
+
+def _hand_on(state: State, job_id: int, has_left: bool, context: Context) -> Iterator[Event]:
     if state.gates.over_limit_last:
-        job = context.job(state, event.job_id)
-        yield from admit(state, job.spec.terms.user, context)
-    if state.gates.stalled and not isinstance(event, ev.Queued | ev.Recounted):
+        yield from admit(state, context.job(state, job_id).spec.terms.user, context)
+    if state.gates.stalled and has_left:
         yield from _let_accrue(state, context)
 
 

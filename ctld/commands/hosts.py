@@ -50,7 +50,9 @@ def _found_authority(state: State, command: FoundAuthority, context: Context) ->
         certificate, key = state.facts[hosts.AUTHORITY]
         return Decision(reply=(certificate, context.history.blob(key)))
     founded = hosts.AuthorityFounded(command.certificate, blob_digest(command.key))
-    return Decision([founded], (command.certificate, command.key), [command.key])
+    return Decision(
+        [founded], (command.certificate, command.key), {blob_digest(command.key): command.key}
+    )
 
 
 @decides(InviteHosts)

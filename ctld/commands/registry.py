@@ -1,7 +1,8 @@
 """What a command is, and the tables that say how each is decided."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
 import attrs
@@ -14,6 +15,9 @@ from ctld.policy.catalog import Catalog
 
 C = TypeVar("C")
 E = TypeVar("E", bound=Event)
+
+
+NO_BLOBS: Mapping[bytes, bytes] = MappingProxyType({})
 
 
 class Caller(NamedTuple):
@@ -64,7 +68,7 @@ class Decision:
 
     events: Iterable[Event] = ()
     reply: Any = None
-    blobs: Sequence[bytes] = ()
+    blobs: Mapping[bytes, bytes] = NO_BLOBS  # By `blob_digest`.
 
 
 Decide = Callable[[State, C, Context], Decision]

@@ -23,7 +23,7 @@ from ctld.model.jobs import NO_LIMIT, UNSET, Array, Job, Options, Origin, Shape,
 from ctld.model.spans import Spans
 from ctld.model.state import State, last_start_at
 from ctld.policy.catalog import Catalog
-from protocol.codec import record
+from protocol.codec import new_row, record
 from protocol.values import parse_count
 
 MAX_JOBS_IN_A_REQUEST = 5000
@@ -99,8 +99,7 @@ class Intake:
         self._digests: dict[tuple[int, Callable[[bytes], None]], bytes | Refusal] = {}
         self._origins: dict[tuple[Any, ...], Origin] = {}
         self._effort = Effort()
-        self._kept: set[int] = set()
-        self.blobs: list[bytes] = []  # Of accepted jobs only.
+        self.blobs: dict[bytes, bytes] = {}  # Of accepted jobs only.
 
     def take(self, request: JobRequest) -> Submitted:
         state, job_id = self._state, self._state.next_job_id
@@ -119,10 +118,10 @@ class Intake:
                 begin_at = max(begin_at, allowed_at)
             check_deadline(job, max(begin_at, self._now))
             begin_at = begin_at if begin_at > self._now else 0.0
-        for place in (request.script, request.environment):
-            if place != NO_BLOB and place not in self._kept:
-                self._kept.add(place)
-                self.blobs.append(self._offered[place])
+        if spec.script:
+            self.blobs[spec.script] = self._offered[request.script]
+        if environment := spec.origin.environment:
+            self.blobs[environment] = self._offered[request.environment]
         hold = "user" if request.hold else ""
         return Submitted(job_id, spec, hold, begin_at, dependency, barred, array, tasks)
 
@@ -139,7 +138,8 @@ class Intake:
             _either(request.kill_on_invalid_dependency, config.kill_invalid_depend),
         )
         shape, terms = admitted.shape, admitted.terms
-        return Spec(request.name, shape, terms, origin, options, script, request.command), admitted
+        spec = new_row(Spec, (request.name, shape, terms, origin, options, script, request.command))
+        return spec, admitted
 
     def _digest(self, place: int, check: Callable[[bytes], None]) -> bytes:
         if place == NO_BLOB:

@@ -23,7 +23,7 @@ class Catalog:
     def __init__(self, cluster: Cluster, queue: Queue | None = None) -> None:
         self.cluster = cluster
         self.queue = queue or cluster.queue
-        self._made_under = (-1, -1)
+        self._made_under, self._covered = (-1, -1), (-1, -1, -1)
         self._forget()
 
     def _forget(self) -> None:
@@ -52,8 +52,16 @@ class Catalog:
         per_node, per_cpu = memory_asked(layout, shape, layout.partitions[partition])
         return shape._replace(mem_per_node=per_node or UNSET, mem_per_cpu=per_cpu or UNSET)
 
+    @property
+    def is_behind(self) -> bool:
+        queue = self.queue
+        return self._covered != (self.cluster.rules_version, queue.epoch, queue.size)
+
     def catch_up(self) -> Sliced[None]:
         """Cover every demand of the queue. The columns are valid only after this."""
+        if not self.is_behind:
+            return
+        size = self.queue.size
         if self._made_under != (version := (self.cluster.rules_version, self.queue.epoch)):
             self._made_under = version
             self._forget()
@@ -69,6 +77,7 @@ class Catalog:
             self.reach_column = np.concatenate([self.reach_column, self._reach_numbers[known:]])
         if len(self.open_routes) < len(self.queue.routes.values):
             yield from self._cover_routes()
+        self._covered = *version, size
 
     def _cover_routes(self) -> Sliced[None]:
         are_open = []

@@ -57,7 +57,8 @@ class Choice(NamedTuple):
     prefers_one_node: bool = False  # Most do, and the first node with room is then the answer.
 
 
-class Need(NamedTuple):
+@attrs.frozen(eq=False)
+class Need:
     shape: Shape
     partition: Partition
     sizing: Sizing
@@ -67,15 +68,9 @@ class Need(NamedTuple):
     max_nodes: int = 1
     gres_per_node: Amounts = ()
     least: Amounts = ()  # The smallest TRES that it could get.
+    least_nodes: int = 0
+    least_cpus: int = 0
     impossible: str = ""
-
-    @property
-    def least_nodes(self) -> int:
-        return counts_of(self.least).get("node", 0)
-
-    @property
-    def least_cpus(self) -> int:
-        return counts_of(self.least).get("cpu", 0)
 
 
 class Pool(NamedTuple):
@@ -179,7 +174,8 @@ def _need(
         choices = [c._replace(prefers_one_node=c.min_nodes == 1 and not c.quotas) for c in choices]
     most = max(fewest, min(most, partition.max_nodes))
     least = _least(layout, shape, partition, sizing, reach, fewest)
-    return Need(shape, partition, sizing, reach, tuple(choices), required, most, gres, least)
+    smallest = least, fewest, counts_of(least)["cpu"]
+    return Need(shape, partition, sizing, reach, tuple(choices), required, most, gres, *smallest)
 
 
 def is_ranged(shape: Shape) -> bool:

@@ -6,6 +6,7 @@ from ctld.model.holdings import share_vector
 from ctld.model.jobs import NO_LIMIT, Amounts, Share
 from ctld.model.layout import CPU, MEMORY, Ints, Layout, Mask, gres_totals
 from ctld.policy.need import Choice, Need, is_ranged
+from protocol.codec import new_row
 
 Shares = tuple[Share, ...]
 
@@ -179,7 +180,7 @@ def _share(
         memory_mb = layout.capacity.item(MEMORY, node)
     has_gres = need.gres_per_node or need.shape.gres_per_task
     gres = _gres(layout, need, free, node, tasks, at, node_count) if has_gres else ()
-    return Share(layout.names[node], tasks, cpus, memory_mb, gres)
+    return new_row(Share, (layout.names[node], tasks, cpus, memory_mb, gres))
 
 
 def _gres(

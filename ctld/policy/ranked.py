@@ -24,9 +24,10 @@ class RankedQueue:
 
     def rank(self, now: float) -> Sliced[None]:
         """For a holder that has no priority actor to wait for."""
-        yield from self.catalog.catch_up()  # Ranks that were taken over leave it behind.
         if self.ranker.has_work(now):
             self.order.take((yield from self.ranker.rank(now)))
+        else:  # Ranks that were taken over leave it behind.
+            yield from self.catalog.catch_up()
 
     def highest_level_from(self, first_row: int) -> float:
         """Of the candidates that still wait among the rows from this one on."""

@@ -154,7 +154,7 @@ def priorities_at(levels: Floats) -> list[int]:
 
 
 class Order:
-    """The ranked queue. It may still list rows that have gone."""
+    """The ranked queue. It may still list rows that have gone, though never first."""
 
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
@@ -163,39 +163,54 @@ class Order:
         self._keys: NDArray[np.complex128] = np.zeros(1024, complex)
         self._rows: Ints = np.zeros(0, np.int64)
         self._merged = self._ranked = 0  # How many of the queue's rows each covers.
+        self._read_at = -1  # The queue's revision.
 
     def level(self, row: int) -> float:
         return -self._keys.item(row).real
+
+    def place(self, row: int) -> tuple[float, float, int]:
+        """Rows in the order are sorted by this."""
+        key = self._keys.item(row)
+        return key.real, key.imag, row
 
     def levels(self, rows: Ints) -> Floats:
         return -self._keys.real[rows]
 
     def take(self, ranks: Ranks) -> None:
-        levels = np.frombuffer(ranks.levels)
+        levels = memoryview(ranks.levels).cast("d")
         first, stop = ranks.first_row, ranks.first_row + len(levels)
         if stop > len(self._keys):
             keys, self._keys = self._keys, np.zeros(2 * stop, complex)
             self._keys[:first] = keys[:first]
-        new = self._keys[first:stop]
-        new.real, new.imag = -levels, self._queue.rows["ticket"][first:stop]
+        if len(levels) == 1:  # As after most submissions. Arrays would take five times as long.
+            self._keys[first] = complex(-levels[0], self._queue.row(first)[-2])
+        else:
+            new = self._keys[first:stop]
+            new.real, new.imag = np.negative(levels), self._queue.rows["ticket"][first:stop]
         self._ranked = stop
         if ranks.basis:
             self._rows = np.frombuffer(ranks.order, np.int32).astype(np.int64)
-            self._merged = stop if ranks.order else 0
+            self._merged, self._read_at = stop if ranks.order else 0, -1
 
     @property
     def rows(self) -> Ints:
         """New rows are merged in only here, since that copies the whole order."""
         queue, first, stop = self._queue, self._merged, self._ranked
-        self._merged = stop
+        if first == stop and self._read_at == queue.revisions:
+            return self._rows
+        self._merged, self._read_at = stop, queue.revisions
         if stop - first > 1:
             self._merge(first + sort_rows(-self._keys.real[first:stop], queue.rows[first:stop]))
-        elif stop > first and queue.row(first)[-1] == JOINED:
+        elif stop > first and queue.is_joined(first):
             self._merge(np.array([first]))
         # After the merge, so that a second reading gives the same as the first.
-        if len(self._rows) > queue.live_rows + queue.live_rows // 16 + 16:
-            self._rows = self._rows[queue.rows["standing"][self._rows] == JOINED]
-        return self._rows
+        rows = self._rows
+        if len(rows) > queue.live_rows + queue.live_rows // 16 + 16:
+            rows = rows[queue.rows["standing"][rows] == JOINED]
+        while len(rows) and not queue.is_joined(rows.item(0)):
+            rows = rows[1:]
+        self._rows = rows
+        return rows
 
     def _merge(self, new: Ints) -> None:
         if not len(new):

@@ -11,6 +11,7 @@ from ctld.model.queue import JOINED, Ask, Rows
 from ctld.policy.catalog import Catalog
 from ctld.policy.limits import JOBS, WALL, Block
 from ctld.policy.need import Need, Reach
+from protocol.codec import new_row
 
 # So few rows are quicker to visit than to filter, and a pass often ends among its first few.
 _FEW_ROWS = 6
@@ -39,9 +40,8 @@ def candidate_at(catalog: Catalog, row: int) -> Candidate:
     queue = catalog.queue
     job_id, route, demand, limit_s, count, _, _, _ = queue.row(row)
     ask, need = queue.demands.values[demand].ask, catalog.needs[demand]
-    return Candidate(
-        row, job_id, queue.routes.values[route], ask, need, limit_s, count, route, demand
-    )
+    fields = row, job_id, queue.routes.values[route], ask, need, limit_s, count, route, demand
+    return new_row(Candidate, fields)
 
 
 class Sieve:

@@ -17,9 +17,9 @@ from ctld.policy.factors import FACTORS
 from ctld.policy.main_pass import MAX_STARTS, MainPass
 from ctld.policy.ranked import RankedQueue
 from ctld.policy.slices import finish
-from ctld.sim.pool import Worth, is_plain_pool, worth_running
+from ctld.sim.pool import Pool, is_plain_pool, least_cpus
 
-_NO_PASS = Worth.NEITHER, np.zeros(0, np.int64)
+_NO_ROWS: Ints = np.zeros(0, np.int64)
 
 
 class _Rules(NamedTuple):
@@ -31,61 +31,74 @@ class _Rules(NamedTuple):
 
 class Passes:
     def __init__(self, cluster: Cluster, propose: Callable[[Propose], None], on_pool: bool) -> None:
-        self._cluster, self._propose, self._on_pool = cluster, propose, on_pool
+        self._cluster, self._propose = cluster, propose
         self._ranked = RankedQueue(cluster)
+        self._pool = Pool(cluster) if on_pool else None
         self._rules = self._read_rules()
         self._narrowest: list[tuple[int, int]] = []  # A heap of CPUs and job. Some have gone.
         self._unsettled = False
         self.due_at = math.inf  # When time alone may let a job start.
 
     def queued(self, event: Queued) -> None:
-        shape = event.ask.shape
-        cpus = (shape.tasks or 1) * (shape.cpus_per_task or 1)
-        heapq.heappush(self._narrowest, (cpus, event.job_id))
         self._unsettled = True
+        if self._pool:
+            self._pool.queued(event)
+        else:
+            heapq.heappush(self._narrowest, (least_cpus(event), event.job_id))
+
+    def moved(self, job_id: int) -> None:
+        if self._pool:
+            self._pool.moved(job_id)
 
     def run(self, now: float) -> None:
         """Until nothing more can start at this moment."""
         if self._rules.version != self._cluster.rules_version:
             self._rules = self._read_rules()
         self._unsettled, self.due_at = True, math.inf
-        while self._unsettled:
+        while self._unsettled and self._some_job_fits():
             self._unsettled = False
-            worth, rows = self._rank_if_worth_it(now)
-            if worth is Worth.MAIN:
-                worth, rows = self._main(rows, now)
-            if worth is not Worth.NEITHER and self._cluster.config.backfill:
+            rows = self._rank(now)
+            if rows is None:
+                rows = self._main(now)
+            if len(rows) and self._cluster.config.backfill:
                 self._backfill(rows, now)
         if self._rules.drift and self._some_job_fits():
             self.due_at = now + max(1, self._cluster.config.priority.calc_period_s)
 
-    def _rank_if_worth_it(self, now: float) -> tuple[Worth, Ints]:
-        if not self._some_job_fits():
-            return _NO_PASS
+    def _rank(self, now: float) -> Ints | None:
+        """The rows for backfill, if the main pass is sure to start nothing."""
         finish(self._ranked.rank(now))
-        if self._rules.is_plain_pool and self._cluster.queue.live_rows > 1:
-            return worth_running(self._ranked, now)
-        return Worth.MAIN, self._ranked.order.rows
+        if self._pool and self._rules.is_plain_pool:
+            idle = self._cluster.holdings.free.item(CPU, 0)
+            return self._pool.rows_to_backfill(self._ranked, idle, now)
+        return None
 
     def _some_job_fits(self) -> bool:
         cluster, narrowest = self._cluster, self._narrowest
         if not cluster.queue.live_rows:
             narrowest.clear()
             return False
+        if cluster.config.preempt_type:
+            return True
+        if self._pool:
+            return self._pool.has_job_within(cluster.holdings.free.item(CPU, 0))
         while narrowest[0][1] not in cluster.queue:
             heapq.heappop(narrowest)
-        free = cluster.holdings.free
-        idle = free.item(CPU, 0) if free.shape[1] == 1 else free[CPU].clip(0).sum()
-        return bool(idle >= narrowest[0][0] or cluster.config.preempt_type)
+        return bool(cluster.holdings.free[CPU].clip(0).sum() >= narrowest[0][0])
 
-    def _main(self, rows: Ints, now: float) -> tuple[Worth, Ints]:
+    def _main(self, now: float) -> Ints:
+        """Returns the rows for backfill."""
         ranked = self._ranked
-        verdict = finish(MainPass(ranked.catalog, now).run(rows))
-        if not (verdict.starts or verdict.evictions):
-            return (Worth.BACKFILL, rows) if verdict.gap else _NO_PASS
-        self._propose(Propose(ranked.with_priorities(verdict.starts), (), tuple(verdict.evictions)))
-        self._unsettled |= len(verdict.starts) >= MAX_STARTS
-        return self._rank_if_worth_it(now) if verdict.gap and not self._unsettled else _NO_PASS
+        verdict = finish(MainPass(ranked.catalog, now).run(ranked.order.rows))
+        if verdict.starts or verdict.evictions:
+            starts = ranked.with_priorities(verdict.starts)
+            self._propose(Propose(starts, (), tuple(verdict.evictions)))
+            self._unsettled |= len(starts) >= MAX_STARTS
+            if self._unsettled or not (verdict.gap and self._some_job_fits()):
+                return _NO_ROWS
+            if (rows := self._rank(now)) is not None:
+                return rows
+        return ranked.order.rows if verdict.gap else _NO_ROWS
 
     def _backfill(self, rows: Ints, now: float) -> None:
         ranked = self._ranked
@@ -106,5 +119,5 @@ class Passes:
             or cluster.reservations
             or cluster.config.preempt_type
         )
-        is_plain = self._on_pool and not measures and is_plain_pool(cluster)
+        is_plain = self._pool is not None and not measures and is_plain_pool(cluster)
         return _Rules(cluster.rules_version, bool(drift), is_plain)

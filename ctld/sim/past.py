@@ -269,14 +269,14 @@ class _Reading:
     def _record(self, job: Job, ended_at: float) -> None:
         records = records_of(job, str(job.family), ended_at)
         if job.submitted_at < (began_at := self._began_at):
-            records = (
+            records = [
                 each._replace(
                     queued_at=began_at,
                     started_at=max(began_at, each.started_at),
                     run_s=min(each.run_s, each.ended_at - began_at),
                 )
                 for each in records
-            )
+            ]
         self._happened.records += records
 
 

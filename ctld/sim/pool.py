@@ -5,26 +5,19 @@ have started no job.
 """
 
 import bisect
-import enum
+import itertools
 import math
 
 import numpy as np
 
 from ctld.model.cluster import Cluster
 from ctld.model.config import Partition
-from ctld.model.holdings import AMOUNTS, UNTIL
+from ctld.model.job_events import Queued
 from ctld.model.jobs import NO_LIMIT
-from ctld.model.layout import CPU, Ints
-from ctld.model.queue import JOINED
+from ctld.model.layout import Ints
 from ctld.policy.ranked import RankedQueue
 
 POOL = "pool"
-
-
-class Worth(enum.Enum):
-    MAIN = enum.auto()
-    BACKFILL = enum.auto()
-    NEITHER = enum.auto()
 
 
 def is_plain_pool(cluster: Cluster) -> bool:
@@ -37,34 +30,81 @@ def is_plain_pool(cluster: Cluster) -> bool:
     )
 
 
-def worth_running(ranked: RankedQueue, now: float) -> tuple[Worth, Ints]:
-    """The pass, and the rows that it need look at.
-
-    A job passes the first in line only if it ends before that can start, or fits beside it.
-    """
-    cluster, order = ranked.cluster, ranked.order.rows
-    rows = cluster.queue.rows
-    if len(order) > cluster.queue.live_rows:
-        order = order[rows["standing"].take(order) == JOINED]
-    rows = rows.take(order)
-    cpus = ranked.catalog.least("cpu").take(rows["demand"])
-    idle, first_cpus = cluster.holdings.free.item(CPU, 0), int(cpus.item(0))
-    if first_cpus <= idle:
-        return Worth.MAIN, order
-    gap_s, spare = _room_beside(cluster, first_cpus - idle, math.floor(now))
-    fits = cpus <= idle
-    if spare < idle:
-        fits &= (cpus <= spare) | (rows["limit_s"] <= min(gap_s, NO_LIMIT))
-    if not np.count_nonzero(fits):
-        return Worth.NEITHER, order
-    fits[(~fits).nonzero()[0][: cluster.config.reserve_depth]] = True  # These may get plans.
-    return Worth.BACKFILL, order[fits]
+def least_cpus(event: Queued) -> int:
+    shape = event.ask.shape
+    return (shape.tasks or 1) * (shape.cpus_per_task or 1)
 
 
-def _room_beside(cluster: Cluster, lacking: int, now: int) -> tuple[int, int]:
-    """How long a job must wait for the CPUs that it lacks, and how many are spare then."""
-    releases = cluster.holdings.releases
-    releases = releases.take(releases[:, UNTIL].argsort(), axis=0)
-    until, freed = releases[:, UNTIL].data, np.add.accumulate(releases[:, AMOUNTS + CPU]).data
-    planned_at = max(now + 1, until[bisect.bisect_left(freed, lacking)])
-    return planned_at - now, freed[bisect.bisect_right(until, planned_at) - 1] - lacking
+class Pool:
+    """The waiting jobs by width, and the running ones by when they are due."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._waiting: list[tuple[int, int, int]] = []  # CPUs, time limit and job.
+        self._wants: dict[int, tuple[int, int, int]] = {}
+        self._running: list[tuple[int, int]] = []  # The second at which it is due, and the job.
+        self._held: list[int] = []  # The CPUs of each of those.
+        self._due: dict[int, tuple[int, int]] = {}
+
+    def queued(self, event: Queued) -> None:
+        self.moved(event.job_id)
+        limit_s = min([lane.limit_s for lane in event.lanes])
+        wants = self._wants[event.job_id] = least_cpus(event), limit_s, event.job_id
+        bisect.insort(self._waiting, wants)
+
+    def moved(self, job_id: int) -> None:
+        """The job has started or ended, or is due at another time."""
+        if wants := self._wants.pop(job_id, None):
+            del self._waiting[bisect.bisect_left(self._waiting, wants)]
+        elif due := self._due.pop(job_id, None):
+            at = bisect.bisect_left(self._running, due)
+            del self._running[at], self._held[at]
+        if run := self._cluster.runs.get(job_id):
+            due = self._due[job_id] = self._cluster.free_at(run), job_id
+            self._running.insert(at := bisect.bisect_left(self._running, due), due)
+            self._held.insert(at, run.shares[0].cpus)
+
+    def has_job_within(self, cpus: int) -> bool:
+        return bool(self._waiting) and self._waiting[0][0] <= cpus
+
+    def rows_to_backfill(self, ranked: RankedQueue, idle: int, now: float) -> Ints | None:
+        """None if the first in line can start, and no rows if no job can.
+
+        A job passes the first in line only if it ends before that can start, or fits beside it.
+        """
+        queue, order = self._cluster.queue, ranked.order
+        in_line = order.rows
+        lacking = self._wants[queue.row(in_line.item(0))[0]][0] - idle
+        if lacking <= 0:
+            return None
+        gap_s, spare = self._room_beside(lacking, math.floor(now))
+        rows = [
+            row for job_id in self._passing(idle, gap_s, spare) for row in queue.rows_of(job_id)
+        ]
+        if not rows:
+            return in_line[:0]
+        others = filter(
+            queue.may_start, itertools.filterfalse(set(rows).__contains__, in_line.data)
+        )
+        rows += itertools.islice(others, self._cluster.config.reserve_depth)  # They may get plans.
+        rows.sort(key=order.place)
+        return np.array(rows)
+
+    def _passing(self, idle: int, gap_s: int, spare: int) -> list[int]:
+        found, waiting, at = [], self._waiting, 0
+        stop = bisect.bisect(waiting, (idle + 1,))
+        while at < stop:
+            cpus, limit_s, job_id = waiting[at]
+            if cpus <= spare or limit_s <= gap_s:
+                found.append(job_id)
+                at += 1
+            else:  # The rest of this width are longer.
+                at = bisect.bisect(waiting, (cpus + 1,), at, stop)
+        return found
+
+    def _room_beside(self, lacking: int, now: int) -> tuple[int, int]:
+        """How long a job must wait for the CPUs that it lacks, and how many are spare then."""
+        freed = list(itertools.accumulate(self._held))
+        planned_at = max(now + 1, self._running[bisect.bisect_left(freed, lacking)][0])
+        spare = freed[bisect.bisect(self._running, (planned_at + 1,)) - 1] - lacking
+        return min(planned_at - now, NO_LIMIT), spare

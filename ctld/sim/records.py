@@ -1,6 +1,5 @@
 """What became of each job, in the same form whether it really happened or was simulated."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import attrs
@@ -8,6 +7,7 @@ import attrs
 from ctld.model import spans
 from ctld.model.jobs import NO_TASK, Job, JobState, Route, Share
 from ctld.sim.workload import Causes
+from protocol.codec import new_row
 
 # More of an array's tasks than this, which end together unstarted, count as one job.
 MAX_TASKS_LISTED = 1000
@@ -49,17 +49,17 @@ def bulk_label(label: str) -> str:
     return label.partition("_")[0] + _MANY_TASKS
 
 
-def records_of(job: Job, label: str, ended_at: float) -> Iterator[Record]:
+def records_of(job: Job, label: str, ended_at: float) -> list[Record]:
     """Several, for the record that stands for an array's waiting tasks."""
     name, terms, run = job.spec.name, job.spec.terms, job.run
     if run:
         times = job.submitted_at, run.started_at, ended_at
         label, run_s = task_label(label, job.task), run.elapsed_s(ended_at)
-        yield Record(label, name, run.route, *times, job.state, job.attempt, run_s, run.shares)
-        return
+        fields = label, name, run.route, *times, job.state, job.attempt, run_s, run.shares
+        return [new_row(Record, fields)]
     route = Route(terms.user, terms.account, terms.partitions[0], terms.qos[0])
     times = job.submitted_at, ended_at, ended_at
     tasks = spans.indexes(job.waiting_tasks) if job.waiting_tasks else [job.task]
     is_bulk = job.task_count > MAX_TASKS_LISTED
-    for each in [bulk_label(label)] if is_bulk else [task_label(label, task) for task in tasks]:
-        yield Record(each, name, route, *times, job.state, job.attempt)
+    labels = [bulk_label(label)] if is_bulk else [task_label(label, task) for task in tasks]
+    return [Record(each, name, route, *times, job.state, job.attempt) for each in labels]

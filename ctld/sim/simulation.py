@@ -7,7 +7,6 @@ They also run between two ends, as they do live, where no two reports come at on
 import heapq
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from ctld.commands.endings import AttemptEnd, AttemptsEnded, can_requeue, stop_job
 from ctld.commands.engine import Result, Tick, next_alarm
@@ -29,15 +28,13 @@ from ctld.sim.workload import OVERHANG_S, Arrival, Intervention, Workload
 
 _BLOBS = (b"#!/bin/sh\n",)  # Only a job with a script can be requeued, or be an array.
 _OUTCOMES = {state: Outcome(state) for state in JobState}
+_REQUEUED = JobState.REQUEUED
 # Reservations may recur for ever. Jobs that an idle cluster leaves waiting this long are stuck.
 _PATIENCE_S = 400 * DAY_S
 _RETIMING = frozenset((ev.Started, ev.Stopping, ev.Suspended, ev.Resumed, ev.LimitChanged))
 
 
-class _End(NamedTuple):
-    at: float
-    job_id: int
-    state: JobState
+_End = tuple[float, int, JobState]  # When, which job, and how.
 
 
 class Simulation:
@@ -64,27 +61,28 @@ class Simulation:
 
     def instants(self) -> Iterator[float]:
         """Each moment at which something happened, once all of it has."""
-        state, actions, context = self.state, self._actions, self._context
+        state, context, passes = self.state, self._context, self._passes
+        times = [*(action.at for action in self._actions), math.inf]
         busy_at = context.now
-        while state.jobs or self._taken < len(actions):
-            alarm_at = next_alarm(state) or math.inf
-            action_at = actions[self._taken].at if self._taken < len(actions) else math.inf
-            now = min(self._next_end_at(), action_at)
-            if now < math.inf:
-                busy_at = now = min(now, alarm_at, self._passes.due_at)
+        while state.jobs or self._taken < len(self._actions):
+            alarm_at, end_at = next_alarm(state) or math.inf, self._next_end_at()
+            if end_at < math.inf or times[self._taken] < math.inf:
+                busy_at = now = min(end_at, times[self._taken], alarm_at, passes.due_at)
             elif (now := alarm_at) > busy_at + _PATIENCE_S and not state.alarms:
                 break
-            now = context.now = max(now, context.now)
-            if self._next_end_at() <= now:
+            if now > context.now:
+                context.now = now
+            now = context.now
+            if end_at <= now:
                 self._end_attempt()
-            while self._next_end_at() <= now:
-                self._passes.run(now)
-                self._end_attempt()
+                while self._next_end_at() <= now:
+                    passes.run(now)
+                    self._end_attempt()
             if alarm_at <= now:
                 self._do(Tick())
-            while self._taken < len(actions) and actions[self._taken].at <= now:
+            while times[self._taken] <= now:
                 self._act()
-            self._passes.run(now)
+            passes.run(now)
             yield now
         self._note_stuck()
 
@@ -92,24 +90,25 @@ class Simulation:
         self._note(self._store.execute(command))
 
     def _note(self, result: Result) -> None:
-        if result.entry is None:
+        _, entry, _, departed = result
+        if entry is None:
             return
-        for _, job in result.departed:
+        for _, job in departed:
             assert isinstance(job, Job)
             self._due.pop(job.id, None)
-            label = self._arrivals[job.family].label
-            self.course.records += records_of(job, label, job.ended_at)
-        for event in result.entry.events:
+            self._passes.moved(job.id)
+            self.course.records += records_of(job, self._arrivals[job.family].label, job.ended_at)
+        for event in entry.events:
             if type(event) in _RETIMING:
                 self._time_end(event.job_id)  # type: ignore[attr-defined]
-            elif isinstance(event, ev.Queued):
+            elif type(event) is ev.Queued:
                 self._passes.queued(event)
-            elif isinstance(event, Configured):
+            elif type(event) is Configured:
                 groups = self.state.cluster.layout.groups
                 self.course.cpus.update({name: group.cpus for name, group in groups.items()})
         if self._observe:
             self._observe(result)
-        if result.departed and not self._workload.looks_back:
+        if departed and not self._workload.looks_back:
             self._finished.clear()
 
     def _act(self) -> None:
@@ -148,7 +147,8 @@ class Simulation:
             result = self._store.execute(Submit(tuple(requests), _BLOBS), first.caller)
         except Refusal as refusal:
             result = Result([(refusal.code, str(refusal))] * len(arrivals))
-        for arrival, answer in zip(arrivals, result.reply, strict=True):
+        for at, answer in enumerate(result.reply):
+            arrival = arrivals[at]
             if isinstance(answer, int):
                 self._arrivals[answer], self._ids[arrival.label] = arrival, answer
             else:
@@ -170,10 +170,11 @@ class Simulation:
     def _is_about_to_end(self, action: Intervention) -> bool:
         jobs = live_jobs(self.state, Ref(self._ids.get(action.label, 0), action.tasks))
         soon = self._context.now + 2 * OVERHANG_S
-        return any(job.id in self._due and self._due[job.id].at <= soon for job in jobs)
+        return any(job.id in self._due and self._due[job.id][0] <= soon for job in jobs)
 
     def _time_end(self, job_id: int) -> None:
         self._due.pop(job_id, None)
+        self._passes.moved(job_id)
         job = self.state.jobs.get(job_id)
         if job is None or (run := job.run) is None:
             return
@@ -181,7 +182,7 @@ class Simulation:
         if run.stop:
             at = min(at, run.stopped_at + run.stop.grace_s)
         if at < math.inf:
-            end = self._due[job_id] = _End(at, job_id, state)
+            end = self._due[job_id] = at, job_id, state
             heapq.heappush(self._ends, end)
 
     def _own_end(self, job: Job) -> tuple[float, JobState]:
@@ -198,14 +199,14 @@ class Simulation:
 
     def _next_end_at(self) -> float:
         ends = self._ends
-        while ends and self._due.get(ends[0].job_id) is not ends[0]:
+        while ends and self._due.get(ends[0][1]) is not ends[0]:
             heapq.heappop(ends)
-        return ends[0].at if ends else math.inf
+        return ends[0][0] if ends else math.inf
 
     def _end_attempt(self) -> None:
         _, job_id, state = heapq.heappop(self._ends)
         job = self.state.jobs[job_id]
-        if state is JobState.REQUEUED:
+        if state is _REQUEUED:
             self._do(Impose(stop_job(job, Stop(state, SYSTEM_UID, can_requeue(job)))))
         self._do(AttemptsEnded((AttemptEnd(job_id, job.attempt, _OUTCOMES[state]),)))
 

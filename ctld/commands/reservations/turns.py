@@ -33,7 +33,8 @@ def _due_at(reservation: Reservation) -> float:
 
 
 def _next_due_at(state: State) -> float | None:
-    return min(map(_due_at, state.cluster.reservations.values()), default=None)
+    reservations = state.cluster.reservations
+    return min(map(_due_at, reservations.values())) if reservations else None
 
 
 def _ring(state: State, context: Context) -> Iterator[Event]:
