@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from clients.running import Failure, escape
+from clients.running import Failure, escape, warn
 from ctld.cli.stored import reporting_log_failures
 
 if TYPE_CHECKING:
@@ -72,6 +72,14 @@ def progress(what: str, total: int) -> Iterator[Callable[[int], None]]:
     with Progress(console=Console(stderr=True), transient=True, refresh_per_second=4) as bars:
         bar = bars.add_task(what, total=total)
         yield lambda done: bars.update(bar, completed=done)
+
+
+def warn_of_idle_settings(workload: "Workload", config: Path | None) -> None:
+    """Else a result that no job moves would be taken for the setting's effect."""
+    from ctld.sim.alternative import idle_settings
+
+    for warning in idle_settings(workload, config):
+        warn(f"ctld: warning: {warning}")
 
 
 def play(what: str, workload: "Workload", jobs: int) -> "Course":

@@ -43,6 +43,7 @@ def whatif(
     with simulating.simulating(report):
         workload, happened, pruned_seq = _read(state_folder(state_dir))
         changed = under(workload, config, accounts) if config or accounts else None
+        simulating.warn_of_idle_settings(changed or workload, config)
         unchanged = simulating.play("The real policy", workload, len(happened.records))
         course = (
             simulating.play("What if", changed, len(happened.records)) if changed else unchanged

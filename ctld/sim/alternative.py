@@ -6,9 +6,10 @@ from pathlib import Path
 import attrs
 
 from ctld.commands.configure import Configure
+from ctld.config.advice import unweighted_priorities
 from ctld.config.load import load
 from ctld.model.accounts import Accounts, AccountsChanged
-from ctld.model.config import Config, Configured
+from ctld.model.config import Config, Configured, NodeGroup
 from ctld.model.events import Event
 from ctld.model.fold import apply
 from ctld.model.keys.table import nearest
@@ -18,12 +19,14 @@ from ctld.model.state import State
 from ctld.sim import accounting
 from ctld.sim.overlay import names_nodes, overlaid
 from ctld.sim.store import Impose, Store
-from ctld.sim.workload import Action, Circumstance, Workload
+from ctld.sim.workload import Action, Circumstance, Unusable, Workload
 from protocol import hostlist
 
 
 def under(workload: Workload, config_path: Path | None, accounts_path: Path | None) -> Workload:
     """Raises `Unusable` or `ConfigError`."""
+    if config_path and config_path.is_fifo():
+        raise Unusable(f"{config_path}: it is read more than once, so give a file and not a pipe")
     rules = _Rules(workload, config_path, accounting.read_commands(accounts_path))
     actions: list[Action] = []
     for action in workload.actions:
@@ -46,6 +49,16 @@ def idle_partitions(real: Workload, changed: Workload) -> list[str]:
         + (f" Did you mean {meant}?" if (meant := nearest(name, sorted(known))) else "")
         for name in sorted(written - known)
     ]
+
+
+def idle_settings(workload: Workload, path: Path | None) -> list[str]:
+    """Those of a file that is in force in `workload`, but that can change no result."""
+    if path is None:
+        return []
+    *_, config = _configs(workload)
+    nodes = NodeGroup(hostlist.fold(layout_of(config).groups))
+    ignored = load(path, lambda: nodes).ignored if path.is_file() else ()  # A pipe is spent.
+    return [*(f"{note} is ignored" for note in ignored), *unweighted_priorities(config)]
 
 
 def _configs(workload: Workload) -> Iterator[Config]:

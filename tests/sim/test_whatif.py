@@ -180,6 +180,12 @@ def test_a_partition_that_the_cluster_lacks_is_called_out(whatif):
     assert "no partition" not in whatif(JOBS, "--config", SMALL_FIRST, ctld).stdout
 
 
+def test_a_setting_that_can_change_nothing_is_called_out(whatif):
+    said = whatif(JOBS, "--config", "SchedulerTimeSlice=5\nPriorityFavorSmall=YES\n", ctld).stderr
+    assert "SchedulerTimeSlice is ignored" in said and "PriorityWeightJobSize is 0" in said
+    assert not whatif(JOBS, "--config", SMALL_FIRST, ctld).stderr
+
+
 def test_a_file_with_no_nodes_changes_only_what_it_names(whatif):
     found = whatif(JOBS, "--config", "PartitionName=main MaxNodes=1\n")
     assert found["whatif"] == found["unchanged"]
