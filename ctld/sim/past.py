@@ -148,7 +148,7 @@ class _Reading:
         open_config = attrs.evolve(cluster.config, partitions=opened)
         self._circumstance(Configured(open_config, cluster.config_on_file))
         self._circumstance(difference(Accounts(), cluster.accounts))
-        self._circumstance(stock.usage)
+        self._circumstance(Stage(stock.carry_usage))
         for name, status in cluster.node_status.items():
             self._circumstance(NodesChanged(name, status))
         for reservation in cluster.reservations.values():

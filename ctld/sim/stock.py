@@ -1,12 +1,11 @@
 """Takes a simulation up at a pruned log's first snapshot.
 
-The snapshot's jobs arrive held, so that the policy under trial admits them. The events here, which
-are never logged, then give them back what no submission can ask for: their nodes, their places in
-the queue and their age.
+The snapshot's jobs arrive held, so that the policy under trial admits them. The stages here then
+give them back what no submission can ask for: their nodes, their places in the queue and their age.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import attrs
 
@@ -14,37 +13,25 @@ from ctld.commands.registry import Context, follows
 from ctld.commands.targets import Ref, finished_jobs, split_task
 from ctld.model import job_events as ev
 from ctld.model.cluster import Cluster
-from ctld.model.events import Event, changes_cluster
+from ctld.model.events import Event
 from ctld.model.history import History
-from ctld.model.jobs import NO_LIMIT, NO_TASK, Job, JobState, Route, Run
+from ctld.model.jobs import NO_LIMIT, NO_TASK, Job, JobState, Run
 from ctld.model.queue import NOT_ACCRUING, Lane
 from ctld.model.state import State
-from ctld.model.usage import Meter
+from ctld.model.usage import Usage
 from ctld.policy.placement import fits
 from ctld.policy.tres import tres_of
 
 
 @attrs.frozen(slots=False)  # `ctld log` lists the types of event that have slots.
-class UsageCarried(Event):
-    usage: dict[Route, Meter]
-    recent_runs_s: dict[str, tuple[float, ...]]
-
-
-@changes_cluster(UsageCarried)
-def _carry_usage(cluster: Cluster, event: UsageCarried, at: float) -> None:
-    cluster.usage, cluster.recent_runs_s = dict(event.usage), dict(event.recent_runs_s)
-    cluster.rules_changed()
-
-
-@attrs.frozen(slots=False)
 class Stage(Event):
-    """It changes nothing itself. What it stands for depends on the simulation's state."""
+    """What it stands for depends on the simulation's state."""
 
-    events: Callable[[State, Context], Iterator[Event]]
+    events: Callable[[State, Context], Iterable[Event]]
 
 
 @follows(Stage)
-def _play(state: State, stage: Stage, context: Context) -> Iterator[Event]:
+def _play(state: State, stage: Stage, context: Context) -> Iterable[Event]:
     return stage.events(state, context)
 
 
@@ -69,11 +56,21 @@ class Stock:
         self._ended = {
             each: list(finished_jobs(state, history, Ref(each))) for each in state.arrays
         }
-        usage = {}
-        for route, meter in cluster.usage.items():
-            used = meter.changed(now, cluster.config.priority.half_life_s, {}, 0).used
-            usage[route] = Meter(now, used, dict.fromkeys(meter.rate, 0.0))
-        self.usage = UsageCarried(usage, dict(cluster.recent_runs_s))
+        half_life_s = cluster.config.priority.half_life_s
+        self._used = {
+            route: {name: usage.read(name, now, half_life_s) for name in usage.rate}
+            for route, usage in cluster.usage.items()
+        }
+        self._recent_runs_s = cluster.recent_runs_s.copy()
+
+    def carry_usage(self, state: State, context: Context) -> Iterable[Event]:
+        """No event sets usage, and a simulation has no log for this to be missing from."""
+        cluster = state.cluster
+        for route, used in self._used.items():
+            cluster.usage[route] = Usage(context.now, used.copy(), dict.fromkeys(used, 0.0))
+        cluster.recent_runs_s = self._recent_runs_s.copy()
+        cluster.rules_changed()
+        return ()
 
     def split_arrays(self, state: State, context: Context) -> Iterator[Event]:
         """Tasks that have ended still count, for the jobs that depend on them."""
