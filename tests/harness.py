@@ -93,7 +93,7 @@ class Cluster:
         """`kill -9` the controller, and wait until it is gone."""
         process = psutil.Process(self.pid)
         process.send_signal(signal.SIGKILL)
-        wait_until(lambda: _has_ended(process))
+        wait_until(lambda: has_ended(process))
 
     def restart(self):
         """Start as last time, after `stop` or `kill`."""
@@ -126,6 +126,15 @@ class Cluster:
     @property
     def pid(self):
         return int((self.state_dir / "ctld.pid").read_text())
+
+    @property
+    def annex(self):
+        """The controller's second process, if it has one."""
+        for child in psutil.Process(self.pid).children():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if "ctld.server.annex" in " ".join(child.cmdline()):
+                    return child
+        return None
 
     @property
     def diagnostics(self):
@@ -237,7 +246,7 @@ def _public_python():
     pytest.skip("other users cannot run this installation")
 
 
-def _has_ended(process):
+def has_ended(process):
     try:
         return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
     except psutil.NoSuchProcess:

@@ -25,6 +25,7 @@ class Request:
     op: str
     frame: bytes
     forecast: bytes = b""
+    is_bulk: bool = False  # It lists many jobs, so others may pass it.
 
 
 @record

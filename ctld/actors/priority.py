@@ -28,8 +28,7 @@ async def run(world: World) -> None:
             if ranks.basis and cluster.queue.size > _LARGE_QUEUE_ROWS:
                 ranks = await world.run_blocking(_with_order, ranks, cluster.queue.rows)
                 world.post.offer(JOB_STORE, Ranked(seq, ranks))
-        for scheduler in MAIN_SCHEDULER, BACKFILL:
-            world.post.tell(scheduler, Ranked(seq, ranks))
+        world.post.tell_all((MAIN_SCHEDULER, BACKFILL), Ranked(seq, ranks))
 
         # Age, decayed budgets and the right to be left running all move with time alone.
         period_s = cluster.config.priority.calc_period_s if cluster.queue.live_rows else math.inf

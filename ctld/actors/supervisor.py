@@ -2,7 +2,7 @@
 
 import traceback
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 import structlog
@@ -23,36 +23,45 @@ CRASHES_BEFORE_HOLD = 3
 _FIRST_PAUSE_S = 0.01
 _LONGEST_PAUSE_S = 2.0
 
+Actors = dict[str, Callable[[], Awaitable[None]]]
+
+
+def all_actors(
+    world: World, event_log: Log, arrivals: trio.MemoryReceiveChannel[node_manager.Arrival]
+) -> Actors:
+    return {
+        JOB_STORE: partial(job_store.run, world, event_log),
+        NODE_MANAGER: partial(node_manager.run, world, arrivals, event_log.epoch),
+        **scheduling_actors(world),
+    }
+
+
+def scheduling_actors(world: World) -> Actors:
+    return {
+        PRIORITY: partial(priority.run, world),
+        MAIN_SCHEDULER: partial(main_scheduler.run, world),
+        BACKFILL: partial(backfill.run, world),
+    }
+
 
 class Supervisor:
-    def __init__(
-        self,
-        world: World,
-        event_log: Log,
-        arrivals: trio.MemoryReceiveChannel[node_manager.Arrival],
-    ) -> None:
+    def __init__(self, world: World, actors: Actors) -> None:
         self._world = world
-        self._actors: dict[str, Callable[[], Awaitable[None]]] = {
-            JOB_STORE: partial(job_store.run, world, event_log),
-            NODE_MANAGER: partial(node_manager.run, world, arrivals, event_log.epoch),
-            PRIORITY: partial(priority.run, world),
-            MAIN_SCHEDULER: partial(main_scheduler.run, world),
-            BACKFILL: partial(backfill.run, world),
-        }
-        self._lives: dict[str, trio.CancelScope] = {}
+        self._actors = actors
+        self.killers: dict[str, Callable[[], None]] = {}  # Also of actors in another process.
         self._crashes: Counter[int] = Counter()  # By the job that was being handled.
         world.post.on_overflow = self.kill
 
-    async def run(self) -> None:
+    async def run(self, names: Sequence[str] = ACTORS) -> None:
         """Raises `LogError` if the log fails, since only a new process can tell what it holds."""
         async with trio.open_nursery() as nursery:
-            for name in ACTORS:
+            for name in names:
                 nursery.start_soon(self._keep_alive, name, nursery, name=name)
 
     def kill(self, name: str) -> None:
         """It dies at its next checkpoint, with whatever it was doing, and starts again at once."""
-        if life := self._lives.get(name):
-            life.cancel()
+        if killer := self.killers.get(name):
+            killer()
 
     async def _keep_alive(self, name: str, nursery: trio.Nursery) -> None:
         pause_s = _FIRST_PAUSE_S
@@ -76,7 +85,8 @@ class Supervisor:
 
     async def _live(self, name: str) -> Exception | None:
         try:
-            with trio.CancelScope() as self._lives[name]:
+            with trio.CancelScope() as life:
+                self.killers[name] = life.cancel
                 await self._actors[name]()
         except LogError:
             raise

@@ -4,7 +4,9 @@ import bisect
 import contextlib
 import random
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import attrs
@@ -16,6 +18,18 @@ from ctld.policy.slices import Sliced
 T = TypeVar("T")
 
 TIME_BOUNDS_S = tuple(m * 10.0**e for e in range(-4, 6) for m in (1, 3))
+ANSWER_BOUNDS_S = tuple(ms / 1000 for ms in (1, 3, 10, 20, 30, 40, 50, 70, 100, 300, 1000, 10_000))
+
+
+class Histogram:
+    def __init__(self, bounds_s: tuple[float, ...]) -> None:
+        self.bounds_s = bounds_s
+        self.counts = [0] * (len(bounds_s) + 1)
+        self.total_s = 0.0
+
+    def add(self, seconds: float) -> None:
+        self.counts[bisect.bisect_left(self.bounds_s, seconds)] += 1
+        self.total_s += seconds
 
 
 @attrs.define
@@ -28,27 +42,37 @@ class World:
     # A request crosses the loop about eight times, and may wait this long for each busy actor.
     slice_s: float = 0.001
     snapshot_events: int = 100_000  # The fewest between two snapshots.
+    queue_is_long: trio.Event = attrs.field(factory=trio.Event)  # The job store sets it.
     # For sdiag and metrics. Actors only add to these, and decide nothing by them.
     counters: dict[str, float] = attrs.field(factory=dict)
-    histograms: dict[str, list[int]] = attrs.field(factory=dict)  # By `TIME_BOUNDS_S`.
+    histograms: dict[str, Histogram] = attrs.field(
+        factory=lambda: defaultdict(partial(Histogram, TIME_BOUNDS_S))
+    )
+    answer_times: dict[str, Histogram] = attrs.field(  # By op.
+        factory=lambda: defaultdict(partial(Histogram, ANSWER_BOUNDS_S))
+    )
 
     def count(self, name: str, amount: float = 1) -> None:
         self.counters[name] = self.counters.get(name, 0) + amount
 
-    def observe(self, name: str, seconds: float) -> None:
-        if name not in self.histograms:
-            self.histograms[name] = [0] * (len(TIME_BOUNDS_S) + 1)
-        self.histograms[name][bisect.bisect_left(TIME_BOUNDS_S, seconds)] += 1
+    def count_request(self, op: str, seconds: float, is_bulk: bool) -> None:
+        self.count(f"rpc_count_{op}")
+        self.count(f"rpc_s_{op}", seconds)
+        if not is_bulk:
+            self.answer_times[op].add(seconds)
+
+    def count_pass(self, name: str, seconds: float) -> None:
+        self.counters[f"{name}_last_s"] = seconds
+        self.counters[f"{name}_max_s"] = max(seconds, self.counters.get(f"{name}_max_s", 0))
         self.count(f"{name}_cycles")
         self.count(f"{name}_total_s", seconds)
+        self.histograms[name].add(seconds)
 
     @contextlib.contextmanager
     def timing(self, name: str) -> Iterator[None]:
         began = trio.current_time()
         yield
-        taken_s = self.counters[f"{name}_last_s"] = trio.current_time() - began
-        self.counters[f"{name}_max_s"] = max(taken_s, self.counters.get(f"{name}_max_s", 0))
-        self.observe(name, taken_s)
+        self.count_pass(name, trio.current_time() - began)
 
     async def run_sliced(self, work: Sliced[T]) -> T:
         """Run a pass, letting the other actors run whenever it has had its slice."""

@@ -26,6 +26,7 @@ from ctld.policy.slices import finish
 _PATIENCE = 4
 _SMALL_QUEUE_ROWS = 10_000
 _SURVEY_KEPT_S_PER_ROW = 3e-6
+_STARTS_SURVEYED = 16
 
 Factors = dict[str, float]  # Weighted. The term of TRES is also split, as "tres:cpu".
 Obstacle = tuple[str, Block | None]
@@ -207,14 +208,18 @@ class Standings:
     def _places_in_line(self) -> dict[int, Obstacle]:
         """From a dry run of the main pass. On a large queue, one is kept for a moment."""
         state, survey = self._state, self._survey
+        rows = state.cluster.queue.live_rows
+        is_large = rows > _SMALL_QUEUE_ROWS
         if survey and survey.made_under == state.cluster.version:
-            rows = state.cluster.queue.live_rows
-            kept_s = max(1, rows * _SURVEY_KEPT_S_PER_ROW) if rows > _SMALL_QUEUE_ROWS else 0
+            kept_s = max(1, rows * _SURVEY_KEPT_S_PER_ROW) if is_large else 0
             is_recent = 0 <= self.now - survey.at < kept_s
             if is_recent or (survey.seq, survey.at) == (state.seq, self.now):
                 return survey.reasons
-        order = self.ranked.order.rows
-        verdict = finish(MainPass(self.catalog, self.now).run(order, to_the_end=True))
+        main = MainPass(self.catalog, self.now)
+        for _ in main.run(self.ranked.order.rows, to_the_end=True):
+            if is_large and len(main.verdict.starts) >= _STARTS_SURVEYED:
+                break  # The scheduler is about to change all this, and other requests are waiting.
+        verdict = main.verdict
         reasons: dict[int, Obstacle] = dict.fromkeys(verdict.heads, ("Resources", None))
         reasons |= {row: (block.reason, block) for row, block in verdict.blocks.items()}
         reasons |= {row: ("None", None) for row, _ in verdict.starts}

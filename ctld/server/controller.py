@@ -10,15 +10,17 @@ import structlog
 import trio
 
 from ctld.actors.node_manager import Arrival
+from ctld.actors.post import JOB_STORE, NODE_MANAGER
 from ctld.actors.replica import perform
-from ctld.actors.supervisor import Supervisor, first_cause
+from ctld.actors.split_post import SplitPost
+from ctld.actors.supervisor import Supervisor, all_actors, first_cause
 from ctld.actors.world import World
 from ctld.agent import diagnostics, signals, sockets
 from ctld.commands.configure import Configure
 from ctld.commands.registry import Refusal
 from ctld.config.load import ConfigError, Loaded, load
 from ctld.log.interface import Log, LogError
-from ctld.server import agents, clients, process
+from ctld.server import agents, clients, process, schedulers
 from ctld.server.leadership import lead
 from ctld.server.operations import operations
 from ctld.server.ports import Ports
@@ -53,6 +55,7 @@ def serve(settings: Settings, ready: Callable[[], None]) -> None:
         raise CannotStart(f"another controller is running in {settings.state_dir}")
     if (settings.state_dir / paths.SOCKET_NAME).exists():
         log.warning("recovering from the log, after a crash or an upgrade in place")
+    process.reap_inherited()
     process.tune()
     try:
         load(settings.config_path)  # A standby must not learn of a bad file only when it is needed.
@@ -76,10 +79,10 @@ def _lead(settings: Settings, ready: Callable[[], None], event_log: Log) -> None
 async def _run(
     settings: Settings, loaded: Loaded, event_log: Log, ready: Callable[[], None]
 ) -> None:
-    world = World()
+    world = World(post := SplitPost())
     world.count("started_at", world.now())
     arrive, arrivals = trio.open_memory_channel[Arrival](0)
-    supervisor = Supervisor(world, event_log, arrivals)
+    supervisor = Supervisor(world, all_actors(world, event_log, arrivals))
     socket_path = settings.state_dir / paths.SOCKET_NAME
     # Clients that come during recovery wait in the socket's backlog.
     async with await sockets.listen(socket_path) as listener, trio.open_nursery() as nursery:
@@ -89,7 +92,8 @@ async def _run(
         ports = Ports(world, door, arrive, nursery)
         handlers |= operations(supervisor, settings.config_path, ports.moving_to)
         handlers |= ports.operations()
-        nursery.start_soon(supervisor.run)
+        nursery.start_soon(supervisor.run, (JOB_STORE, NODE_MANAGER))
+        nursery.start_soon(schedulers.keep, world, post, supervisor, settings.json_diagnostics)
         nursery.start_soon(_watch, event_log)
         with process.building_state():
             refusal = (await perform(world, Configure(loaded.config))).refusal

@@ -15,13 +15,12 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from ctld.actors.post import ACTORS
-from ctld.actors.world import TIME_BOUNDS_S, World
+from ctld.actors.world import Histogram, World
 from ctld.server.inquiry import inquire
 from protocol.addresses import Address
 
 _JOB_STATES = ("pending", "running", "suspended")
 _JOB_EVENTS = ("submitted", "started", "backfilled", "completed", "failed", "canceled", "requeued")
-_BOUNDS = [*(f"{bound:g}" for bound in TIME_BOUNDS_S), "+Inf"]
 _HISTOGRAMS = {
     "wait": ("job_wait", "From a job's becoming eligible to its start."),
     "commit": ("commit", "Making one batch of events durable."),
@@ -100,13 +99,18 @@ def _counters(counts: dict[str, float]) -> Iterator[Metric]:
 
 def _histograms(world: World) -> Iterator[Metric]:
     for key, (name, meaning) in _HISTOGRAMS.items():
-        counts = itertools.accumulate(world.histograms.get(key, [0] * len(_BOUNDS)))
-        yield HistogramMetricFamily(
-            f"ctld_{name}_seconds",
-            meaning,
-            buckets=list(zip(_BOUNDS, counts, strict=True)),
-            sum_value=world.counters.get(f"{key}_total_s", 0),
-        )
+        times = world.histograms[key]
+        yield HistogramMetricFamily(f"ctld_{name}_seconds", meaning, _buckets(times), times.total_s)
+    meaning = "From reading a request to sending its answer, unless it lists many jobs."
+    answers = HistogramMetricFamily("ctld_answer_seconds", meaning, labels=["op"])
+    for op, times in world.answer_times.items():
+        answers.add_metric([op], _buckets(times), times.total_s)
+    yield answers
+
+
+def _buckets(times: Histogram) -> list[tuple[str, float]]:
+    bounds = [*(f"{bound:g}" for bound in times.bounds_s), "+Inf"]
+    return list(zip(bounds, itertools.accumulate(times.counts), strict=True))
 
 
 def _labelled(

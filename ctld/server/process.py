@@ -1,6 +1,7 @@
-"""Sets up a daemon's process: its lock, limits and garbage collector."""
+"""Sets up a daemon's process: its lock, limits and memory."""
 
 import contextlib
+import ctypes
 import fcntl
 import gc
 import os
@@ -10,6 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ctld.agent.files import DAEMON_PID_FILE
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def claim(state_dir: Path) -> int | None:
@@ -25,11 +28,22 @@ def claim(state_dir: Path) -> int | None:
     return descriptor
 
 
+def reap_inherited() -> None:
+    """An upgrade in place keeps the pid, and with it the children that the exec has ended."""
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
 def tune() -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     # The commit thread waits this long for the interpreter after each of its calls to SQLite.
     sys.setswitchinterval(0.0002)
+    # Left alone, glibc learns to keep freed copies of a long queue: a tenth of all the memory.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 1 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 8 << 20)
     # A full collection of a million jobs would stop everything for a second. The state has no
     # cycles, so what has survived one collection is never scanned again.
     gc.freeze()

@@ -18,6 +18,7 @@ from protocol import codec, framing
 IDLE_TIMEOUT_S = 300.0  # For a whole request to arrive, or for a page to be taken.
 _READ_BYTES = 256 * 1024
 _SMALL_FRAME_BYTES = 128 * 1024
+_BULK_JOBS = 16
 _BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError)
 
 # For a request that the server itself carries out. It sends its own replies.
@@ -162,16 +163,15 @@ class Session:
 
     async def _handle(self, frame: bytes) -> None:
         envelope, began = open_frame(frame), trio.current_time()
-        op = envelope.op
+        op, is_bulk = envelope.op, _is_bulk(envelope)
         if handler := self._handlers.get(op):
             await handler(self, envelope)
         elif op in QUERIES:
             await self.while_connected(lambda: self._query(envelope, frame))
         else:
-            await self._relay(Request(self.caller, op, frame))
+            await self._relay(Request(self.caller, op, frame, is_bulk=is_bulk))
         if op in QUERIES or op in CLIENT_COMMANDS:
-            self.world.count(f"rpc_count_{op}")
-            self.world.count(f"rpc_s_{op}", trio.current_time() - began)
+            self.world.count_request(op, trio.current_time() - began, is_bulk)
 
     async def _query(self, envelope: Envelope, frame: bytes) -> None:
         post, forecast = self.world.post, b""
@@ -193,3 +193,8 @@ class Session:
         finally:
             if response.cursor:
                 post.offer(JOB_STORE, NextPage(response.cursor, abandon=True))
+
+
+def _is_bulk(envelope: Envelope) -> bool:
+    jobs = envelope.fields.get("jobs")
+    return type(jobs) is tuple and len(jobs) >= _BULK_JOBS

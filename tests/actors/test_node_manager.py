@@ -9,7 +9,7 @@ import trio.testing
 from ctld.actors.node_manager import Arrival, mail
 from ctld.actors.post import NODE_MANAGER
 from ctld.actors.replica import perform
-from ctld.actors.supervisor import Supervisor
+from ctld.actors.supervisor import Supervisor, all_actors
 from ctld.actors.world import World
 from ctld.agent import link, messages, service
 from ctld.agent.emulation import EmulatedLauncher, Fate, fate_from_environment
@@ -101,7 +101,8 @@ class Site:
         self.nursery, self.disk = nursery, MemoryDisk()
         self.world = World(now=lambda: 1.8e9 + trio.current_time(), run_blocking=inline)
         self.arrive, arrivals = trio.open_memory_channel(0)
-        self.supervisor = Supervisor(self.world, self.disk.open_log(), arrivals)
+        actors = all_actors(self.world, self.disk.open_log(), arrivals)
+        self.supervisor = Supervisor(self.world, actors)
         nursery.start_soon(self.supervisor.run)
 
     async def configure(self, text):

@@ -11,7 +11,7 @@ import trio.testing
 from ctld.actors import post
 from ctld.actors.messages import Request
 from ctld.actors.replica import perform
-from ctld.actors.supervisor import Supervisor
+from ctld.actors.supervisor import Supervisor, all_actors
 from ctld.actors.world import World
 from ctld.commands.configure import Configure
 from ctld.commands.engine import DECIDERS
@@ -37,7 +37,8 @@ class Actors:
     def __init__(self):
         self.world = World(run_blocking=inline)
         self._arrive, arrivals = trio.open_memory_channel(0)
-        self.supervisor = Supervisor(self.world, MemoryDisk().open_log(), arrivals)
+        actors = all_actors(self.world, MemoryDisk().open_log(), arrivals)
+        self.supervisor = Supervisor(self.world, actors)
 
     async def ask(self, op, **fields):
         request = Request(ALICE, op, codec.encode({"op": op, **fields}))
@@ -128,6 +129,20 @@ async def test_a_command_that_crashes_the_job_store_is_refused_and_changes_nothi
             reply = await actors.ask("submit", blobs=[SCRIPT], jobs=[{"script": 0}])
         assert reply["code"] == "internal"
         assert await actors.submit() == 1
+
+
+async def test_a_single_submission_passes_bulk_work_that_came_before_it(autojump_clock):
+    async def submit_many():
+        frame = codec.encode({"op": "submit", "blobs": [SCRIPT], "jobs": [{"script": 0}] * 100})
+        await actors.world.post.ask(post.JOB_STORE, Request(ALICE, "submit", frame, is_bulk=True))
+
+    async with running() as actors:
+        async with trio.open_nursery() as nursery:
+            for _ in range(10):
+                nursery.start_soon(submit_many)
+            await trio.lowlevel.checkpoint()
+            assert await actors.submit() < 500
+        assert await actors.submit() == 1002
 
 
 async def test_an_actor_whose_mailbox_overflows_catches_up(autojump_clock, monkeypatch):

@@ -5,24 +5,33 @@ python -m tests.bench.scale [--jobs N] [--seed S]
 
 import argparse
 import contextlib
+import math
 import multiprocessing
+import operator
 import os
 import random
 import statistics
 import time
+import urllib.request
+from collections import Counter
 
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
 
 from clients.connection import Controller
 from tests.bench.commands import timed
 from tests.harness import Cluster, wait_until
+from tests.hosts import free_port
 
 USERS = range(20_000, 22_000)
 ACCOUNTS = 50
 JOBS_IN_A_REQUEST, FEEDERS = 50, 4
 SHAPES = 5000
 
-CONFIG = """
+METRICS = f"127.0.0.1:{free_port()}"
+
+CONFIG = f"""
+MetricsListen={METRICS}
 NodeName=c[0001-7000] CPUs=16 RealMemory=64000
 NodeName=i[0001-2000] CPUs=16 RealMemory=64000 Features=ib
 NodeName=m[001-600] CPUs=16 RealMemory=512000 Features=bigmem
@@ -134,6 +143,25 @@ def spread(samples_ms):
     return f"{percentiles[49]:.0f} ms; {percentiles[98]:.0f} ms"
 
 
+def answer_times():
+    """For each op and bound, how many answers have taken no longer inside the controller."""
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        f"http://{METRICS}/metrics"
+    ) as page:
+        families = text_string_to_metric_families(page.read().decode())
+    samples = [s for each in families for s in each.samples]
+    buckets = [each for each in samples if each.name == "ctld_answer_seconds_bucket"]
+    return Counter({(b.labels["op"], float(b.labels["le"])): b.value for b in buckets})
+
+
+def spread_inside(times, op):
+    def bound_ms(share):
+        wanted = share * times[op, math.inf]
+        return 1000 * min(bound for (of, bound), n in times.items() if of == op and n >= wanted)
+
+    return f"under {bound_ms(0.5):.0f} ms; under {bound_ms(0.99):.0f} ms"
+
+
 def enrol(cluster):
     cluster.run("sacctmgr -i add qos high Priority=10 GrpTRES=cpu=20000 MaxJobsPerUser=50")
     cluster.run("sacctmgr -i modify qos normal set MaxTRESPerUser=cpu=2000")
@@ -149,6 +177,15 @@ def row(work, figure):
     print(f"| {work} | {figure} |", flush=True)
 
 
+def processes(cluster):
+    """The controller's own. Its agent stands for the nodes."""
+    return [psutil.Process(cluster.pid), *filter(None, [cluster.annex])]
+
+
+def cpu_times_s(cluster):
+    return [sum(each.cpu_times()[:2]) for each in processes(cluster)]
+
+
 def churn(cluster, options, submitter):
     for partition in ("all", "owners"):
         cluster.run(f"scontrol update PartitionName={partition} State=UP", timeout=600)
@@ -161,11 +198,12 @@ def churn(cluster, options, submitter):
         feeder.start()
     try:
         wait_until(lambda: counters().get("jobs_completed", 0) > 10_000, patience_s=600)
-        controller = psutil.Process(cluster.pid)
-        before, cpu_s, began = counters(), sum(controller.cpu_times()[:2]), time.perf_counter()
+        times_before = answer_times()
+        before, cpu_before, began = counters(), cpu_times_s(cluster), time.perf_counter()
         submissions, queries = probe(submitter, options.seconds)
         after, taken_s = counters(), time.perf_counter() - began
-        cpu_s = sum(controller.cpu_times()[:2]) - cpu_s
+        cpu_s = list(map(operator.sub, cpu_times_s(cluster), cpu_before))
+        times = answer_times() - times_before
     finally:
         stop.set()
         for feeder in feeders:
@@ -173,11 +211,16 @@ def churn(cluster, options, submitter):
     gain = {name: after[name] - before.get(name, 0) for name in after}
     rates = [gain[f"jobs_{what}"] / taken_s for what in ("submitted", "started", "completed")]
     row("jobs submitted; started; finished, a second", "; ".join(f"{rate:,.0f}" for rate in rates))
-    row("the controller's CPU time for each", f"{1e6 * cpu_s / gain['jobs_completed']:.0f} µs")
+    row(
+        "CPU time for each: the first process; the schedulers'",
+        "; ".join(f"{1e6 * each / gain['jobs_completed']:.0f} µs" for each in cpu_s),
+    )
     row("a submission meanwhile: median; 99th percentile", spread(submissions))
+    row("the same inside the controller", spread_inside(times, "submit"))
     row("a one-job query meanwhile: median; 99th percentile", spread(queries))
+    row("the same inside the controller", spread_inside(times, "jobs"))
     for name in ("priority", "main", "backfill"):
-        row(f"the longest {name} pass, sharing the core", f"{after.get(f'{name}_max_s', 0):.2f} s")
+        row(f"the longest {name} pass", f"{after.get(f'{name}_max_s', 0):.2f} s")
 
 
 def main():
@@ -200,7 +243,7 @@ def main():
             f"{options.jobs / (time.perf_counter() - began):,.0f}",
         )
         churn(cluster, options, submitter)
-        resident = psutil.Process(cluster.pid).memory_info().rss
+        resident = sum(each.memory_info().rss for each in processes(cluster))
         row("the controller's memory for each pending job", f"{resident / options.jobs:,.0f} bytes")
         row(
             "`scontrol why`, with its full backfill pass",

@@ -76,6 +76,7 @@ def test_metrics(module_cluster):
         ("ctld_allocated", "cpu"): 12,
         ("ctld_actor_restarts_total", "backfill"): 1,
         ("ctld_requests_total", "submit"): 2,
+        ("ctld_answer_seconds_count", "submit"): 2,
         ("ctld_job_wait_seconds_bucket", "+Inf"): 1,
     }
     assert {key: seen[key] for key in expected} == expected

@@ -9,6 +9,7 @@ from ctld.actors import messages as m
 from ctld.actors.job_store.batch import Batch, HeldReply
 from ctld.actors.job_store.chores import Chores
 from ctld.actors.job_store.desk import Desk, internal_error
+from ctld.actors.job_store.intray import Intray
 from ctld.actors.job_store.publisher import Publisher
 from ctld.actors.post import JOB_STORE, NO_TICKET, Letter
 from ctld.actors.world import World
@@ -24,7 +25,7 @@ from protocol import codec
 
 log = structlog.get_logger()
 
-MAX_BATCH = 250  # Events and replies. One command may go beyond it.
+LONG_QUEUE_ROWS = 50_000
 _RETRY_WHEN_FULL_S = 0.5
 # Alarms are in wall time, which can be stepped, so none is trusted to a longer sleep than this.
 _LONGEST_SLEEP_S = 60.0
@@ -39,6 +40,7 @@ class JobStore:
         self._world = world
         self._log = event_log
         self._history = PendingHistory(event_log.history())
+        self._intray = Intray(world.post)
         self._publisher = Publisher(world)
         self._chores = Chores(world, event_log, state.loaded_seq)
         self._state = state
@@ -49,6 +51,7 @@ class JobStore:
 
     async def run(self) -> None:
         while True:
+            await self._tell_if_queue_is_long()
             batch = Batch()
             await self._gather(batch)
             if batch.entries:
@@ -57,13 +60,21 @@ class JobStore:
                 self._reply(held)
             for letter in batch.reads:
                 self._read(letter)
+            if self._intray.put_aside:
+                await trio.lowlevel.checkpoint()  # So that the replies leave before more is begun.
             self._chores.consider_snapshot(self._state)
             await self._chores.step()
 
+    async def _tell_if_queue_is_long(self) -> None:
+        is_long = self._world.queue_is_long
+        if self._state.cluster.queue.live_rows >= LONG_QUEUE_ROWS and not is_long.is_set():
+            is_long.set()
+            await trio.sleep(0.01)  # Actors that now move withdraw their requests for a copy.
+
     async def _gather(self, batch: Batch) -> None:
-        post, letter = self._world.post, None
+        letter = None
         with trio.move_on_at(self._wake_at()):
-            letter = await post.receive(JOB_STORE)
+            letter = await self._world.post.receive(JOB_STORE)
         if trio.current_time() >= self._retry_at:
             postponed, self._postponed = self._postponed, []
             alarm_at = next_alarm(self._state)
@@ -71,13 +82,11 @@ class JobStore:
                 postponed.append(Letter(m.Perform(codec.encode(Tick()), SYSTEM), NO_TICKET))
             for each in postponed:
                 self._take(each, batch)
-        letter = letter or post.poll(JOB_STORE)
-        while letter:
-            self._take(letter, batch)
-            letter = post.poll(JOB_STORE) if batch.size < MAX_BATCH else None
+        for each in self._intray.letters(letter, batch):
+            self._take(each, batch)
 
     def _wake_at(self) -> float:
-        if self._chores.pending:
+        if self._chores.pending or self._intray.put_aside:
             return -math.inf
         if self._postponed:
             return self._retry_at

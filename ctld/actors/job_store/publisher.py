@@ -41,11 +41,12 @@ class Publisher:
 
     def publish(self, batch: Batch, commit: Commit, state: State, history: History) -> None:
         finished = [record for _, record in batch.departed if isinstance(record, Job)]
-        for actor in self._subscribers:
-            if actor != NODE_MANAGER:
-                self._world.post.tell(actor, Committed(commit.last_seq, commit.payload))
-            elif message := _for_nodes(batch, finished, state, history):
-                self._world.post.tell(actor, message)
+        post, scheduling = self._world.post, [a for a in self._subscribers if a != NODE_MANAGER]
+        post.tell_all(scheduling, Committed(commit.last_seq, commit.payload))
+        if NODE_MANAGER in self._subscribers and (
+            message := _for_nodes(batch, finished, state, history)
+        ):
+            post.tell(NODE_MANAGER, message)
         self._count(batch, finished, state)
 
     def _count(self, batch: Batch, finished: list[Job], state: State) -> None:
@@ -59,7 +60,7 @@ class Publisher:
                 world.count("jobs_started")
                 world.count("jobs_backfilled", event.proposer == BACKFILL)
                 if (job := state.jobs.get(event.job_id)) and job.eligible_at is not None:
-                    world.observe("wait", entry.time - job.eligible_at)
+                    world.histograms["wait"].add(entry.time - job.eligible_at)
         for job in finished:
             if job.id not in state.jobs:
                 world.count(_COUNTERS.get(job.state, "jobs_failed"))

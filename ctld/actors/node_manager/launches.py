@@ -1,7 +1,7 @@
 """Between the log's terms and an agent's: a job becomes a `Launch`, and its `Ended` an outcome."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ctld.agent import messages
@@ -129,11 +129,11 @@ def variables(job: Job, array: Array | None, cluster_name: str) -> bytes:
         f"\0SLURM_JOB_PARTITION={route.partition}\0SLURM_JOB_QOS={route.qos}"
         f"\0SLURM_JOB_NODELIST={nodes}\0SLURM_NODELIST={nodes}"
         f"\0SLURM_JOB_NUM_NODES={len(shares)}\0SLURM_NNODES={len(shares)}"
-        f"\0SLURM_JOB_CPUS_PER_NODE={run_lengths(each.cpus for each in shares)}"
-        f"\0SLURM_TASKS_PER_NODE={run_lengths(each.tasks for each in shares)}"
+        f"\0SLURM_JOB_CPUS_PER_NODE={run_lengths([each.cpus for each in shares])}"
+        f"\0SLURM_TASKS_PER_NODE={run_lengths([each.tasks for each in shares])}"
         f"\0SLURM_JOB_START_TIME={job.run.started_at:.0f}\0SLURM_SUBMIT_HOST={spec.origin.host}"
     )
-    text += "".join(f"\0SLURM_{name}={value}" for name, value in _optional(job, job.run) if value)
+    text += "".join([f"\0SLURM_{name}={value}" for name, value in _optional(job, job.run) if value])
     if array:
         text += (
             f"\0SLURM_ARRAY_JOB_ID={job.array_id}\0SLURM_ARRAY_TASK_ID={job.task}"
@@ -170,8 +170,10 @@ def _gpu_text(gres: Amounts) -> str:
     return ",".join(f"{k}:{count}" if k else str(count) for k, count in _gpus(gres)) if gres else ""
 
 
-def run_lengths(counts: Iterable[int]) -> str:
+def run_lengths(counts: Sequence[int]) -> str:
     """Slurm's short form of a count for each node: 2(x10),5."""
+    if len(counts) == 1:
+        return str(counts[0])
     runs = ((count, len(list(same))) for count, same in itertools.groupby(counts))
     return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
 

@@ -8,7 +8,7 @@ import trio
 
 from ctld.actors.node_manager import Arrival
 from ctld.actors.replica import perform
-from ctld.actors.supervisor import Supervisor
+from ctld.actors.supervisor import Supervisor, all_actors
 from ctld.actors.world import World
 from ctld.commands.configure import Configure
 from ctld.commands.registry import Caller
@@ -99,7 +99,7 @@ class Life:
         self._arrive, arrivals = trio.open_memory_channel[Arrival](math.inf)
         log = Writer(self, controllers.disk.open_reader())
         log.epoch = self.epoch
-        self.supervisor = Supervisor(self._world, log, arrivals)
+        self.supervisor = Supervisor(self._world, all_actors(self._world, log, arrivals))
         self._handlers = operations(self.supervisor, None)
 
     async def run(self) -> None:

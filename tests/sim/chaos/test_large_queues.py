@@ -5,7 +5,8 @@ import pytest
 from ctld.sim.chaos.run import run_seed
 
 THRESHOLDS = {
-    "actors.job_store.actor.MAX_BATCH": 2,
+    "actors.job_store.intray.MAX_BATCH": 2,
+    "actors.job_store.intray._ROOM_FOR_BULK": 1,
     "actors.main_scheduler.STARTS_A_COMMAND": 1,
     "actors.node_manager.actor.MAX_ENDS_A_COMMAND": 1,
     "actors.priority._LARGE_QUEUE_ROWS": 2,
