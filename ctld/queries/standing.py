@@ -121,16 +121,23 @@ class Standings:
     def rank(self, job: Job) -> list[int]:
         """Each candidate's place among those of its partition, from 1. It is 0 if it has none."""
         standings, queue = self.candidates(job), self._state.cluster.queue
-        rows = queue.rows
-        order = self.ranked.order.rows
-        order = order[rows["standing"][order] == JOINED]
+        rows, order, places = queue.rows, self.ranked.order, {}
+        # By comparing and not by walking the order, which would jump about in a long queue.
+        joined = np.flatnonzero(rows["standing"] == JOINED)
+        levels = order.levels(joined)
         partitions = np.array([route.partition for route in queue.routes.values])
-        places = {}
         for row in queue.rows_of(job.id):
-            route = queue.routes.values[rows["route"][row]]
-            rivals = order[(partitions == route.partition)[rows["route"][order]]]
-            if len(found := np.flatnonzero(rivals == row)):
-                places[route] = len(np.unique(rows["job"][rivals[: found[0] + 1]]))
+            if rows["standing"][row] != JOINED:
+                continue
+            route, ticket = queue.routes.values[rows["route"][row]], rows["ticket"][row]
+            is_ahead = levels > order.level(row)
+            tied = np.flatnonzero(levels == order.level(row))
+            tickets = rows["ticket"][joined[tied]]
+            is_ahead[tied] = (tickets < ticket) | (tickets == ticket) & (joined[tied] <= row)
+            ahead = joined[is_ahead]
+            rivals = ahead[(partitions == route.partition)[rows["route"][ahead]]]
+            # A job's rows are next to each other.
+            places[route] = 1 + int(np.count_nonzero(np.diff(rows["job"][rivals])))
         return [places.get(standing.route, 0) for standing in standings]
 
     def with_factors(self, pending: Sequence[Job]) -> dict[int, list[tuple[Standing, Factors]]]:

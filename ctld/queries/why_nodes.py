@@ -15,6 +15,7 @@ from protocol.instants import marked
 
 Lines = Iterator[tuple[str, str]]
 
+_HOST_LIST_CHARACTERS = 200
 _JOBS_TOLD = 5
 _REQUIREMENTS = {
     "nodelist": "--nodelist",
@@ -180,9 +181,17 @@ class NodeStory:
         found = self._found
         if not found.enough_in_service and (found.drained or found.down):
             nodes = ",".join(filter(None, (found.drained, found.down)))
-            yield f"ask an administrator when {nodes[:200]} will be back."
+            yield f"ask an administrator when {_abridged(nodes)} will be back."
 
 
 def _some(nodes: str) -> str:
     count = len(hostlist.expand(nodes))
-    return f"{nodes} is" if count == 1 else f"{count:,} nodes ({nodes[:200]}) are"
+    return f"{nodes} is" if count == 1 else f"{count:,} nodes ({_abridged(nodes)}) are"
+
+
+def _abridged(nodes: str) -> str:
+    """Cut between two names or ranges, since part of one would name another node."""
+    if len(nodes) <= _HOST_LIST_CHARACTERS:
+        return nodes
+    start = nodes[:_HOST_LIST_CHARACTERS].rpartition(",")[0]
+    return f"{start},...{']' * (start.count('[') - start.count(']'))}".removeprefix(",")

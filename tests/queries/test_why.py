@@ -265,3 +265,26 @@ def test_a_wait_for_the_memory_of_a_suspended_job(cluster):
     holder = running(cluster, "-w big --mem=60G -t 30")
     cluster.run(f"scontrol suspend {holder}")
     assert "it waits for a suspended job" in why(cluster, cluster.submit("--mem=20G"))
+
+
+def test_a_long_list_of_nodes_is_not_cut_within_a_name(new_cluster):
+    cluster = new_cluster().start("NodeName=c[1001-1200]\nPartitionName=main Nodes=ALL", NODES)
+    odd = ",".join(map(str, range(1001, 1200, 2)))
+    cluster.run(f"scontrol update NodeName=c[{odd}] State=DRAIN Reason=fan")
+    lists = re.findall(r"c\[[^ )]*", why(cluster, cluster.submit("-p main -N200")))
+    assert lists and all(re.fullmatch(r"c\[(\d{4},)+\.\.\.\]", each) for each in lists)
+
+
+def test_a_place_in_line_counts_each_job_ahead_once(cluster):
+    running(cluster, "-N4 --exclusive")
+    last = cluster.submit("-p main,own --nice=10")
+    first, second = cluster.submit("-p main,own"), cluster.submit("-p main")
+    places = {
+        job: {each["partition"]: each["rank"] for each in candidates(cluster, job)}
+        for job in (first, second, last)
+    }
+    assert places == {
+        first: {"main": 1, "own": 1},
+        second: {"main": 2},
+        last: {"main": 3, "own": 2},
+    }
