@@ -6,7 +6,7 @@ import pytest
 import trio
 import trio.testing
 
-from ctld.actors.node_manager import Arrival, mail
+from ctld.actors.node_manager import Arrival, mail, step_letters
 from ctld.actors.post import NODE_MANAGER
 from ctld.actors.replica import perform
 from ctld.actors.supervisor import Supervisor, all_actors
@@ -15,6 +15,7 @@ from ctld.agent import link, messages, service
 from ctld.agent.emulation import EmulatedLauncher, Fate, fate_from_environment
 from ctld.agent.host import Host
 from ctld.agent.launcher.orders import SPOOL_FULL, Exited
+from ctld.agent.steps.messages import Program, StepId, Task
 from ctld.commands.configure import Configure
 from ctld.commands.registry import CLIENT_COMMANDS
 from ctld.config.load import parse
@@ -344,3 +345,22 @@ async def test_reminders_follow_the_time_used_and_the_limit(autojump_clock, site
         "Slurm Job_id=1 Name=x Reached 50% of time limit, Run time 00:05:00",
         "Slurm Job_id=1 Name=x Reached 80% of time limit, Run time 00:09:36",
     ]
+
+
+@pytest.mark.parametrize("cut_off_after_s", [1, 20])
+@pytest.mark.parametrize(("away_s", "is_gone"), [(50, False), (80, True)])
+async def test_an_ended_steps_output_waits_for_srun_as_long_as_for_a_node(
+    autojump_clock, site, cut_off_after_s, away_s, is_gone
+):
+    job, post = await site.submit(1000, nodelist="n1"), site.world.post
+    await site.ask("start_step", job_id=job)
+    step = StepId(ROOT.uid, job, 0, 0)
+    program = Program(((b"work",),), b"CTLD_EMULATE_SECONDS=10\0", b"", b"/")
+    nodes = (step_letters.NodeTasks("n1", (Task(0),)),)
+    await post.ask(NODE_MANAGER, step_letters.OpenStream(step, 1, program, nodes))
+    await trio.sleep(cut_off_after_s)
+    await post.ask(NODE_MANAGER, step_letters.CloseStream(step, 1, has_died=False))
+    await trio.sleep(away_s)
+    await post.ask(NODE_MANAGER, step_letters.OpenStream(step, 2, program, nodes))
+    frames = codec.unpack(await post.ask(NODE_MANAGER, step_letters.Pull(step, 2)))
+    assert framing.unpack_body(frames[4:])["output"][-1] is is_gone

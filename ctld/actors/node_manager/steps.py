@@ -52,6 +52,7 @@ class StepRelay:
         self._world, self._fleet = world, fleet
         self._readers: dict[StepId, _Reader] = {}
         self._ends: dict[StepId, dict[str, m.TasksEnded]] = {}
+        self._unread_on: dict[StepId, set[str]] = {}  # Nodes that keep output for an absent srun.
         self._tethers: dict[int, set[int]] = {}
         self._orphans: Deadlines[StepId] = Deadlines()
         self._sleep = trio.CancelScope()
@@ -105,6 +106,7 @@ class StepRelay:
         received = [each.received for each in opened.nodes]
         reader = self._readers[opened.step] = _Reader(opened, places, received, knows_end=not step)
         self._orphans.clear(opened.step)
+        self._unread_on.pop(opened.step, None)
         self._attach(reader, places)
         return letters.RUNNING if step else letters.OVER
 
@@ -157,7 +159,11 @@ class StepRelay:
         if has_died:
             self._abandon(reader.opened.step, reader.places)
         else:
-            self._expect_client(reader.opened.step)
+            self._expect_reader(reader.opened.step, reader.places)
+
+    def _expect_reader(self, step_id: StepId, nodes: Iterable[str]) -> None:
+        self._unread_on.setdefault(step_id, set()).update(nodes)
+        self._expect_client(step_id)
 
     def _abandon(self, step_id: StepId, nodes: Iterable[str]) -> None:
         if self._step(step_id):
@@ -197,13 +203,14 @@ class StepRelay:
 
     def _give_up(self, step_id: StepId) -> None:
         job = self._job(step_id)
-        if job is None:
-            return
-        if job.state is JobState.SUSPENDED:  # Its srun is frozen with it.
+        if job and job.state is JobState.SUSPENDED:  # Its srun is frozen with it.
             self._expect_client(step_id)
-        elif step := running_step(job, step_id.step):
-            self._abandon(step_id, [share.node for share in step.shares])
-        elif step_id.step == _ALLOCATION and belongs_to_client(job) and job.id not in self._tethers:
+            return
+        unread_on = sorted(self._unread_on.pop(step_id, ()))
+        if step_id.step != _ALLOCATION:
+            step = self._step(step_id)
+            self._abandon(step_id, [share.node for share in step.shares] if step else unread_on)
+        elif job and belongs_to_client(job) and job.id not in self._tethers:
             self._fleet.ask_log(ReleaseAllocation(job.id, "CANCELLED", cause=CLIENT_GONE))
 
     def report(self, agent: Agent, message: object) -> None:
@@ -258,10 +265,12 @@ class StepRelay:
                 self._send(m.StopTasks(Part(step_id, node), stop.signal, stop.grace_s, why))
 
     def _end(self, step_id: StepId, outcome: Outcome) -> None:
-        self._orphans.clear(step_id)
-        for node in self._ends.pop(step_id, ()):
+        nodes = self._ends.pop(step_id, ())
+        for node in nodes:
             self._send(m.ForgetTasks(Part(step_id, node)))
-        if (reader := self._readers.get(step_id)) and not reader.knows_end:
+        if (reader := self._readers.get(step_id)) is None:
+            self._expect_reader(step_id, nodes)
+        elif not reader.knows_end:
             reader.knows_end = True
             self._tell(reader, letters.end_frame(outcome))
 
