@@ -301,7 +301,9 @@ def _check_any_of(choices: list[Builder], raw: Any) -> Any:
 
 
 def _fields_checker(cls: Any) -> Builder:
-    checkers = {name: _checker(hint) for name, hint in _field_hints(cls).items()}
+    hints = _field_hints(cls)
+    checkers = {name: _checker(hint) for name, hint in hints.items()}
+    plain = {name: hint for name, hint in hints.items() if hint in (str, bytes, bool)}
     tag = () if is_row(cls) else (cls.__name__,)
     keep: Builder = functools.lru_cache(_SHARED_VALUES_KEPT)(_same) if cls in _shared else _same
 
@@ -311,8 +313,10 @@ def _fields_checker(cls: Any) -> Builder:
             if raw[: len(tag)] != tag or len(values) > len(checkers):
                 raise Malformed(f"not a {cls.__name__}")
             raw = dict(zip(checkers, values, strict=False))
-        fields = {}
+        fields = raw.copy()
         for name, value in raw.items():
+            if type(value) is plain.get(name):
+                continue
             if name not in checkers:
                 raise Malformed(f"unknown field {name!r:.40}")
             try:

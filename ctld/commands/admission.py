@@ -23,6 +23,7 @@ from ctld.policy.limits import Block, job_block, submit_block
 from ctld.policy.routes import access_block, allowed_qos, default_qos, routes_of, time_limit_s
 from ctld.policy.wording import describe_block, duration
 from protocol import hostlist
+from protocol.codec import new_row
 
 Pairs = tuple[tuple[str, str], ...]
 Destinations = tuple[tuple[Any, ...], list[tuple[Route, Route]]]
@@ -67,6 +68,7 @@ class Admitted(NamedTuple):
     shape: Shape
     terms: Terms  # With the defaults filled in, and its lists in one fixed order.
     routes: tuple[Route, ...]  # Those that could run, without their reservations.
+    is_within_limits: bool  # On at least one of them, if no other job ran.
 
 
 def refusal(code: str, cause: str) -> Refusal:
@@ -80,21 +82,29 @@ def admit(state: State, catalog: Catalog, origin: Origin, shape: Shape, terms: T
     job_bounds.check_terms(terms)
     _check_shape(cluster, shape)
     whither, routes = _destinations(cluster, terms, origin)
-    terms = Terms(*whither, *terms[_WHITHER:])
+    terms = new_row(Terms, whither + terms[_WHITHER:])
     viable: dict[Route, None] = {}
-    obstacles = {}
+    obstacles, is_within_limits = {}, False
     for route, unreserved in routes:
-        if obstacle := _obstacle(cluster, catalog, shape, terms, route):
+        obstacle = _obstacle(cluster, catalog, shape, terms, route)
+        if isinstance(obstacle, Refusal):
             obstacles[route] = obstacle
         else:
             viable[unreserved] = None
+            is_within_limits |= obstacle is None
     if not viable:
         raise _joined(list(obstacles.values()))
     if cluster.config.enforce_part_limits == "ALL":
         served = {route.partition for route in viable}
         if unmet := [why for route, why in obstacles.items() if route.partition not in served]:
             raise _joined(unmet)
-    return Admitted(shape, terms, tuple(viable))
+    return Admitted(shape, _first_equal(terms), tuple(viable), is_within_limits)
+
+
+@functools.lru_cache(4096)
+def _first_equal(terms: Terms) -> Terms:
+    """A million jobs that arrive one by one then share a few rows in memory."""
+    return terms
 
 
 def _destinations(cluster: Cluster, terms: Terms, origin: Origin) -> Destinations:
@@ -121,6 +131,8 @@ def bar(state: State, admitted: Admitted, count: int, present: Job | None = None
         raise refusal(
             "full", f"the cluster holds at most {cluster.config.max_job_count} jobs (MaxJobCount)"
         )
+    if Measure.SUBMITTED not in cluster.measures:
+        return ()
     counted = cluster.scopes(counted_routes(present)) if present else frozenset()
     blocks = {
         route: block
@@ -285,8 +297,8 @@ def _qos(cluster: Cluster, terms: Terms) -> tuple[str, ...]:
 
 def _obstacle(
     cluster: Cluster, catalog: Catalog, shape: Shape, terms: Terms, route: Route
-) -> Refusal | None:
-    """Why the candidate is turned away now, and not left to wait."""
+) -> Refusal | Block | None:
+    """Why the candidate is turned away now, or else the limit for which it is left to wait."""
     block = access_block(cluster, route)
     if block and block.reason in _ACCESS_CODES:
         return refusal(_ACCESS_CODES[block.reason], describe_block(cluster, route, block))
@@ -303,7 +315,7 @@ def _obstacle(
     if block.cap is None and cluster.config.enforce_part_limits != "NO":
         code = _PARTITION_LIMIT_CODES.get(block.reason, "impossible")
         return refusal(code, describe_block(cluster, route, block))
-    return _over_limit(cluster, route, block, limit_s) if _denies(cluster, route, block) else None
+    return _over_limit(cluster, route, block, limit_s) if _denies(cluster, route, block) else block
 
 
 def _outlasts_reservation(cluster: Cluster, terms: Terms, route: Route) -> str:

@@ -1,4 +1,4 @@
-"""What the owner should know of a job that is accepted. It runs for each job, so it is cheap."""
+"""What the owner should know of a job that is accepted."""
 
 from ctld.commands.dependencies import format_condition
 from ctld.model.job_events import Submitted
@@ -10,20 +10,16 @@ from ctld.policy.limits import job_block
 from ctld.policy.sieve import shortest_limit_s
 from ctld.policy.wording import describe_block
 
-_VERDICTS_KEPT = 5000
 _CAUSES_TOLD = 4
 _NO_MAIL = "no mail will be sent: this cluster has no MailProg"
 
 
-def cautions(catalog: Catalog, event: Submitted) -> str:
+def cautions(catalog: Catalog, event: Submitted, is_within_limits: bool) -> str:
     """A line for each."""
     spec, cluster = event.spec, catalog.cluster
-    known: dict[object, tuple[str, ...]] = cluster.memo("over limits")
-    causes = known.get(key := (spec.shape, spec.terms, event.barred))
-    if causes is None:
-        if len(known) >= _VERDICTS_KEPT:
-            known.clear()
-        causes = known[key] = _limits_broken(catalog, Job(0, spec, 0.0, barred=event.barred))
+    causes = (
+        () if is_within_limits else _limits_broken(catalog, Job(0, spec, 0, barred=event.barred))
+    )
     if event.dependency and event.dependency.is_doomed:
         failed = next(each for each in event.dependency.conditions if each.failed)
         causes += (f"{format_condition(failed)} can no longer be met",)

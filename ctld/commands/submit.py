@@ -69,7 +69,7 @@ def _submit(state: State, command: Submit, context: Context) -> Decision:
             except Refusal as refusal:
                 reply.append((refusal.code, str(refusal)))
             else:
-                warning = command.warnings and cautions(context.catalog, event)
+                warning = command.warnings and intake.cautions(event)
                 reply.append((event.job_id, warning) if warning else event.job_id)
                 yield event
 
@@ -99,6 +99,7 @@ class Intake:
         self._digests: dict[tuple[int, Callable[[bytes], None]], bytes | Refusal] = {}
         self._origins: dict[tuple[Any, ...], Origin] = {}
         self._effort = Effort()
+        self._is_within_limits = False
         self.blobs: dict[bytes, bytes] = {}  # Of accepted jobs only.
 
     def take(self, request: JobRequest) -> Submitted:
@@ -108,6 +109,7 @@ class Intake:
             self._effort.on_indexes(request.array)
         array, tasks = _parse_array(state, request) if request.array else (None, ())
         barred = bar(state, admitted, array.size if array else 1)
+        self._is_within_limits = admitted.is_within_limits and not barred
         dependency, begin_at = None, request.begin_at
         if begin_at or request.dependency or spec.options.deadline:
             job_bounds.check_value("begin_at", begin_at)
@@ -124,6 +126,10 @@ class Intake:
             self.blobs[environment] = self._offered[request.environment]
         hold = "user" if request.hold else ""
         return Submitted(job_id, spec, hold, begin_at, dependency, barred, array, tasks)
+
+    def cautions(self, event: Submitted) -> str:
+        """For the job that was taken last."""
+        return cautions(self._catalog, event, self._is_within_limits)
 
     def _spec(self, request: JobRequest) -> tuple[Spec, Admitted]:
         job_bounds.check_value("name", request.name)
@@ -174,18 +180,11 @@ class Intake:
         if found is None:
             self._effort.on_hosts(shape.nodelist)
             self._effort.on_hosts(shape.exclude)
-            own = terms._replace(user=caller.user)
-            shape, own, routes = admit(state, self._catalog, origin, shape, own)
             if len(known) >= MAX_JOBS_IN_A_REQUEST:
                 known.clear()
-            found = known[key] = Admitted(shape, _first_equal(own), routes)
+            own = new_row(Terms, (caller.user, *terms[1:]))
+            found = known[key] = admit(state, self._catalog, origin, shape, own)
         return found
-
-
-@functools.lru_cache(4096, typed=True)
-def _first_equal(row: Any) -> Any:
-    """A million jobs that arrive one by one then share a few rows in memory."""
-    return row
 
 
 @functools.lru_cache(4096)

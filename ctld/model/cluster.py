@@ -9,10 +9,19 @@ import numpy as np
 from ctld.model.accounts import Accounts
 from ctld.model.config import Config, Configured
 from ctld.model.events import changes_cluster
-from ctld.model.holdings import FOREVER, Holdings
+from ctld.model.holdings import FOREVER, Holdings, Releases
 from ctld.model.jobs import NO_LIMIT, Route, Run
 from ctld.model.layout import Mask, layout_of
-from ctld.model.limits import Bounds, Gauge, Scope, bounds_of, count_jobs, license_gauge
+from ctld.model.limits import (
+    Bounds,
+    Gauge,
+    Measure,
+    Scope,
+    bounds_of,
+    count_jobs,
+    license_gauge,
+    measures_of,
+)
 from ctld.model.nodes import NodeStatus
 from ctld.model.queue import Queue
 from ctld.model.reservations import Reservation
@@ -43,6 +52,7 @@ class Cluster:
         working = [self.node_status[name].takes_work for name in self.layout.names]
         self.up: Mask = np.array(working, bool)
         self._holdings: Holdings | None = None
+        self._releases: Releases | None = None
         self.rules_changed()
 
     def rules_changed(self) -> None:
@@ -51,19 +61,28 @@ class Cluster:
         self._running: dict[Gauge, int] | None = None
         self._jobs_on: dict[Gauge, dict[str, int]] = {}
         self._memos: dict[str, dict[Any, Any]] = defaultdict(dict)
+        self._measures: frozenset[Measure] | None = None
         self._bounds: dict[Route, Bounds] = {}
         self._scopes: dict[Routes, frozenset[Scope]] = {}
 
-    # The next two are kept up only once they have been asked for, which spares a replay and the
-    # priority actor the work.
+    # The next three are kept up only once they have been asked for, which spares a replay and
+    # most actors the work.
 
     @property
     def holdings(self) -> Holdings:
         if self._holdings is None:
             self._holdings = Holdings(self.layout)
-            for job_id, run in self.runs.items():
-                self._holdings.hold(job_id, run, self.free_at(run))
+            for run in self.runs.values():
+                self._holdings.count(run, 1)
         return self._holdings
+
+    @property
+    def releases(self) -> Releases:
+        if self._releases is None:
+            self._releases = Releases(self.layout)
+            for job_id, run in self.runs.items():
+                self._releases.add(job_id, run, self.free_at(run))
+        return self._releases
 
     @property
     def running(self) -> dict[Gauge, int]:
@@ -72,6 +91,13 @@ class Cluster:
             for run in self.runs.values():
                 self._gauge(self._running, run, 1)
         return self._running
+
+    @property
+    def measures(self) -> frozenset[Measure]:
+        """The kinds of limit that are set anywhere."""
+        if self._measures is None:
+            self._measures = measures_of(self.accounts)
+        return self._measures
 
     def jobs_on_nodes(self, gauge: Gauge) -> dict[str, int]:
         """For a gauge that counts nodes."""
@@ -141,13 +167,13 @@ class Cluster:
         """Start, alter or end an attempt, with its resources, limits and usage."""
         self._revisions += 1
         if old := self.runs.get(job_id):
-            if self._holdings:
-                self._holdings.release(job_id)
+            if self._releases:
+                self._releases.remove(job_id)
             self._count(old, -1, at)
         if run:
             self.runs[job_id] = run
-            if self._holdings:
-                self._holdings.hold(job_id, run, self.free_at(run))
+            if self._releases:
+                self._releases.add(job_id, run, self.free_at(run))
             self._count(run, 1, at)
         else:
             del self.runs[job_id]
@@ -161,6 +187,8 @@ class Cluster:
         return min(due_at, math.ceil(run.stopped_at + run.stop.grace_s + self.config.kill_wait_s))
 
     def _count(self, run: Run, sign: int, at: float) -> None:
+        if self._holdings:
+            self._holdings.count(run, sign)
         if self._running is not None:
             self._gauge(self._running, run, sign)
         if run.suspended_at is not None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ctld.model.cluster import Cluster
 from ctld.model.index import Index, discard
-from ctld.model.limits import LIMITS, Measure
+from ctld.model.limits import Measure
 from ctld.model.queue import JOINED, NOT_ACCRUING, Ask, Lane
 from ctld.model.tally import Routes, Tally
 
@@ -81,13 +81,8 @@ class Gates:
         cluster = self._cluster
         self._rules_version = cluster.rules_version
         was_in_use = self._over_limit_last or self._accrue_limits
-        flags, accounts = cluster.config.priority.flags, cluster.accounts
-        limits = [each.limits for each in accounts.qos.values()]
-        limits += [each.limits for each in accounts.associations.values()]
-        self._over_limit_last = "OVER_LIMIT_LAST" in flags
-        self._accrue_limits = any(
-            LIMITS[name].measure is Measure.ACCRUING for each in limits for name, _, _ in each
-        )
+        self._over_limit_last = "OVER_LIMIT_LAST" in cluster.config.priority.flags
+        self._accrue_limits = Measure.ACCRUING in cluster.measures
         if self.in_use and not was_in_use:
             for job_id in cluster.queue.job_ids():
                 self.enter(job_id, cluster.queue.ask(job_id), cluster.queue.lanes(job_id))

@@ -1,6 +1,7 @@
 """What running jobs hold on each node, what is free, and when it comes back."""
 
-import attrs
+from array import array
+
 import numpy as np
 
 from ctld.model.jobs import Run, Share
@@ -25,11 +26,12 @@ def share_vector(layout: Layout, share: Share, partition: str) -> list[int]:
     return vector
 
 
-@attrs.define
-class _Holding:
-    row: int
-    node: int
-    vector: list[int]
+def _held(layout: Layout, run: Run) -> list[tuple[int, list[int]]]:
+    """Each node that is still configured, with what the attempt holds there."""
+    shares, index, partition = run.shares, layout.index, run.route.partition
+    if run.suspended_at is not None:
+        shares = tuple(share._replace(cpus=0) for share in shares)
+    return [(index[s.node], share_vector(layout, s, partition)) for s in shares if s.node in index]
 
 
 class Holdings:
@@ -38,45 +40,43 @@ class Holdings:
         # By resource and node. A resumed job that shares its CPUs takes them below zero.
         self.free: Ints = layout.capacity.copy()
         # Single cells are several times cheaper to change through a memoryview.
-        self._cells = self.free.reshape(-1).data
-        self._table: Ints = np.zeros((64, AMOUNTS + len(layout.resources)), np.int64)
-        self._by_row: list[_Holding] = []
-        self._by_job: dict[int, list[_Holding]] = {}
+        self._cells, self._stride = self.free.reshape(-1).data, len(layout.names)
 
-    @property
-    def releases(self) -> Ints:
+    def count(self, run: Run, sign: int) -> None:
+        """With a `sign` of -1, the attempt gives back what it held."""
+        for cell, vector in _held(self._layout, run):
+            for amount in vector:
+                if amount:
+                    self._cells[cell] -= sign * amount
+                cell += self._stride
+
+
+class Releases:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._width = AMOUNTS + len(layout.resources)
+        self._cells = array("q")
+        self._rows: dict[int, set[int]] = {}
+        self._jobs: list[int] = []  # By row.
+
+    def table(self) -> Ints:
         """A row for each share, in no order: NODE, UNTIL, then its amounts."""
-        return self._table[: len(self._by_row)]
+        return np.frombuffer(self._cells, np.int64).reshape(-1, self._width).copy()
 
-    def hold(self, job_id: int, run: Run, until: int) -> None:
-        held = self._by_job[job_id] = []
-        suspended = run.suspended_at is not None
-        for share in run.shares:
-            node = self._layout.index.get(share.node)
-            if node is None:
-                continue
-            vector = share_vector(
-                self._layout, share._replace(cpus=0) if suspended else share, run.route.partition
-            )
-            holding = _Holding(len(self._by_row), node, vector)
-            if holding.row == len(self._table):
-                self._table = np.concatenate([self._table, np.zeros_like(self._table)])
-            self._table[holding.row] = (node, until, *vector)
-            self._change_free(node, vector, -1)
-            self._by_row.append(holding)
-            held.append(holding)
+    def add(self, job_id: int, run: Run, until: int) -> None:
+        rows = self._rows[job_id] = set()
+        for node, vector in _held(self._layout, run):
+            rows.add(len(self._jobs))
+            self._jobs.append(job_id)
+            self._cells.fromlist([node, until, *vector])
 
-    def release(self, job_id: int) -> None:
-        for holding in self._by_job.pop(job_id):
-            last = self._by_row.pop()
-            if last is not holding:  # It fills the hole, so a past peak slows no later pass.
-                self._table[holding.row] = self._table[last.row]
-                self._by_row[holding.row], last.row = last, holding.row
-            self._change_free(holding.node, holding.vector, 1)
-
-    def _change_free(self, cell: int, vector: list[int], sign: int) -> None:
-        stride = len(self._layout.names)
-        for amount in vector:
-            if amount:
-                self._cells[cell] += sign * amount
-            cell += stride
+    def remove(self, job_id: int) -> None:
+        """The last row fills each hole, so a past peak slows no later pass."""
+        cells, width = self._cells, self._width
+        for row in sorted(self._rows.pop(job_id), reverse=True):
+            moved, last = self._jobs.pop(), len(self._jobs)
+            if row != last:
+                cells[row * width : (row + 1) * width] = cells[-width:]
+                self._jobs[row] = moved
+                self._rows[moved] ^= {last, row}
+            del cells[-width:]

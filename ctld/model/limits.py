@@ -156,6 +156,12 @@ def counts_of(tres: Amounts) -> Mapping[str, int]:
     return {JOBS: 1, **dict(tres)}
 
 
+def measures_of(accounts: Accounts) -> frozenset[Measure]:
+    limits = {each.limits for each in accounts.qos.values()}
+    limits |= {each.limits for each in accounts.associations.values()}
+    return frozenset(LIMITS[name].measure for some in limits for name, _, _ in some)
+
+
 def governing_qos(accounts: Accounts, partition: Partition | None, route: Route) -> list[Qos]:
     """The QOS whose limits apply, the one that prevails first."""
     own = accounts.qos.get(route.qos)

@@ -53,10 +53,11 @@ def reason_for(cap: Cap) -> str:
 
 def job_block(cluster: Cluster, route: Route, tres: Amounts, limit_s: int) -> Block | None:
     """A limit that the job breaks all by itself."""
-    if block := _partition_block(cluster, route, tres, limit_s):
+    counts = counts_of(tres)
+    if block := _partition_block(cluster, route, counts, limit_s):
         return block
     for cap in cluster.bounds(route).caps:
-        if block := _cap_block(cap, 0, counts_of(tres), limit_s):
+        if block := _cap_block(cap, 0, counts, limit_s):
             return block
     return None
 
@@ -73,13 +74,14 @@ def submit_block(
     return None
 
 
-def _partition_block(cluster: Cluster, route: Route, tres: Amounts, limit_s: int) -> Block | None:
-    partition = cluster.layout.partitions.get(route.partition)
+def _partition_block(
+    cluster: Cluster, route: Route, tres: Mapping[str, int], limit_s: int
+) -> Block | None:
+    partition, nodes = cluster.layout.partitions.get(route.partition), tres.get("node", 1)
     if partition is None:
         return None
     qos = cluster.accounts.qos.get(route.qos)
     waived = qos.flags if qos else ()
-    nodes = counts_of(tres).get("node", 1)
     if limit_s > partition.max_time_s and "PartitionTimeLimit" not in waived:
         return Block("PartitionTimeLimit", None, 0, limit_s, WALL, partition.max_time_s)
     if nodes > partition.max_nodes and "PartitionMaxNodes" not in waived:
@@ -141,16 +143,16 @@ class Room:
         """With no `shares`, each of the job's nodes is taken to be one more."""
         if limit_s <= self.unchecked_s(route):
             return None
-        if block := _partition_block(self._cluster, route, tres, limit_s):
-            return block
         counts = counts_of(tres)
+        if block := _partition_block(self._cluster, route, counts, limit_s):
+            return block
         for cap in self._cluster.bounds(route).caps:
             span_s = limit_s
             if cap.gauge.counts_nodes:
                 if block := self._node_block(cap, counts["node"], shares):
                     return block
                 continue
-            if cap.limit.measure is Measure.RUNNING:
+            if not cap.gauge.timed:  # It is on what running jobs hold.
                 used = self._held(cap.gauge)
                 if used + counts.get(cap.tres, 0) <= cap.value:
                     continue

@@ -30,7 +30,7 @@ class Timeline:
         self._bits = (
             0 if nodes <= _EXACT_UP_TO_NODES else max(2, (_CELLS_PER_OCTAVE // nodes).bit_length())
         )
-        releases = cluster.holdings.releases
+        releases = cluster.releases.table()
         until = self._on_grid(np.maximum(releases[:, UNTIL], self.now + 1))
         ends = [
             math.ceil(end)

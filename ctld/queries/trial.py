@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ctld.commands.cautions import cautions
 from ctld.commands.job_bounds import invalid
 from ctld.commands.submit import Intake, Submit
 from ctld.model.holdings import FOREVER
@@ -27,7 +26,8 @@ def _test_submit(view: View, query: Submit) -> dict[str, Any]:
     if len(query.jobs) != 1:
         raise invalid("a trial takes exactly one job")
     state, catalog = view.state, view.standings.catalog
-    event = Intake(state, query, view.caller, view.now, view.history, catalog).take(query.jobs[0])
+    intake = Intake(state, query, view.caller, view.now, view.history, catalog)
+    event = intake.take(query.jobs[0])
     job = Job(event.job_id, event.spec, view.now, barred=event.barred, trail=(state.seq + 1,))
     standings = view.standings.candidates(job)
     ahead = _pass_over_rivals(view, standings[0].level)
@@ -42,7 +42,7 @@ def _test_submit(view: View, query: Submit) -> dict[str, Any]:
         "cpus": sum(share.cpus for share in plan.shares) if plan else dict(least).get("cpu", 0),
         "nodes": nodes_of(plan.shares) if plan else "",
         "partition": route.partition,
-        "warning": cautions(catalog, event),
+        "warning": intake.cautions(event),
     }
 
 

@@ -84,7 +84,7 @@ def _start_again(
 def _changed(job: Job, event: Event, state: State, context: Context) -> Iterator[Event]:
     if isinstance(event, ev.Amended) and not job.run:
         new = event.spec
-        shape, terms, _ = admit(state, context.catalog, new.origin, new.shape, new.terms)
+        shape, terms, *_ = admit(state, context.catalog, new.origin, new.shape, new.terms)
         spec = job.spec._replace(name=new.name, shape=shape, terms=terms, options=new.options)
         yield ev.Amended(job.id, spec)
     elif isinstance(event, ev.LimitChanged if job.run else ev.Deferred):

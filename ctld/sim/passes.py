@@ -11,7 +11,7 @@ from ctld.commands.starts import Propose
 from ctld.model.cluster import Cluster
 from ctld.model.job_events import Queued
 from ctld.model.layout import CPU, Ints
-from ctld.model.limits import LIMITS, Measure
+from ctld.model.limits import Measure
 from ctld.policy.backfill import backfill
 from ctld.policy.factors import FACTORS
 from ctld.policy.main_pass import MAX_STARTS, MainPass
@@ -109,10 +109,7 @@ class Passes:
 
     def _read_rules(self) -> _Rules:
         cluster = self._cluster
-        settings, accounts = cluster.config.priority, cluster.accounts
-        limits = [each.limits for each in accounts.associations.values()]
-        limits += [each.limits for each in accounts.qos.values()]
-        measures = {LIMITS[name].measure for some in limits for name, _, _ in some}
+        settings, measures = cluster.config.priority, cluster.measures
         drift = (
             (settings.multifactor and any(f.drifts and f.in_use(settings) for f in FACTORS))
             or Measure.USED_MINUTES in measures
