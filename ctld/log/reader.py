@@ -21,7 +21,7 @@ from ctld.model.state import State
 from protocol import codec
 
 _EVENTS_IN_A_READ = 5000
-_ENTRIES_IN_A_RUN = 200
+_EVENTS_IN_A_RUN = 600
 _NEXT_COMMIT = "SELECT * FROM commits WHERE last_seq >= ? ORDER BY last_seq LIMIT 1"
 
 # The events of one job, or of neighbouring jobs, share commits.
@@ -91,15 +91,7 @@ class Reader:
     def entries(self, after: int, until: int = MAX_INTEGER) -> Iterator[Entry]:
         """The entries of these events. The first and last are cut to fit."""
         for commit in self.commits(after, until):
-            entries = decode_entries(commit.payload)
-            if after < commit.first_seq and commit.last_seq <= until:
-                yield from entries
-                continue
-            for entry in entries:
-                first = max(entry.seq, after + 1)
-                events = entry.events[first - entry.seq : max(0, until + 1 - entry.seq)]
-                if events:
-                    yield entry._replace(seq=first, events=events)
+            yield from _cut(decode_entries(commit.payload), after, until)
 
     def entry(self, seq: int) -> Entry | None:
         commit = self.commit_holding(seq)
@@ -162,10 +154,10 @@ class Reader:
 
     def advance(self, state: State, until: int = MAX_INTEGER) -> None:
         """Apply the events that follow `state`, up to and including `until`."""
-        entries = self.entries(state.seq, until)
-        # In runs, since a processor is slower by a fifth when it decodes and applies by turns.
-        while run := list(itertools.islice(entries, _ENTRIES_IN_A_RUN)):
-            for entry in run:
+        after, commits = state.seq, self.commits(state.seq, until)
+        # A processor is quicker by a quarter when it stays at each kind of work for a while.
+        for _, run in itertools.groupby(commits, lambda each: each.last_seq // _EVENTS_IN_A_RUN):
+            for entry in _cut(decode_entries(*[each.payload for each in run]), after, until):
                 apply_entry(state, entry)
             state.departed.clear()
 
@@ -196,3 +188,15 @@ class Reader:
             f"The events up to {pruned} have been pruned from the log at {self.db.where}. "
             "Give their archive as --state-dir."
         )
+
+
+def _cut(entries: list[Entry], after: int, until: int) -> list[Entry]:
+    """Only the events after `after` and up to `until`."""
+    if after < entries[0].seq and entries[-1].last_seq <= until:
+        return entries
+    kept = []
+    for entry in entries:
+        first = max(entry.seq, after + 1)
+        if events := entry.events[first - entry.seq : max(0, until + 1 - entry.seq)]:
+            kept.append(entry._replace(seq=first, events=events))
+    return kept

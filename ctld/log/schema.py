@@ -83,7 +83,7 @@ def creation(column_types: dict[str, str]) -> list[Statement]:
 
 
 def _commit_checksum(last_seq: int, first_seq: int, time: float, payload: bytes) -> int:
-    return zlib.crc32(payload, zlib.crc32(_COMMIT_HEAD.pack(last_seq, first_seq, time)))
+    return zlib.crc32(_COMMIT_HEAD.pack(last_seq, first_seq, time) + payload)
 
 
 def commit_statements(commit: Commit) -> list[Statement]:

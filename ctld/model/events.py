@@ -61,8 +61,9 @@ def encode_entries(entries: Iterable[Entry]) -> bytes:
     return codec.encode(list(entries))
 
 
-def decode_entries(payload: bytes) -> list[Entry]:
-    return [_build_entry(raw) for raw in codec.unpack(payload)]
+def decode_entries(*payloads: bytes) -> list[Entry]:
+    unpacked = [codec.unpack(payload) for payload in payloads]
+    return [_build_entry(raw) for commit in unpacked for raw in commit]
 
 
 def decode_events(payload: bytes, wanted: Container[str]) -> list[tuple[Event, float]]:

@@ -90,11 +90,13 @@ class Queue:
         self.routes = Numbering(routes)
         self.demands = Numbering(demands)
         self._reserve(rows)
-        live = np.flatnonzero(rows["standing"])
+        live = rows["standing"].nonzero()[0]
         self.live_rows = len(live)
         jobs = rows["job"][live]
-        firsts = np.flatnonzero(np.diff(jobs, prepend=0))
-        spans = live[firsts] << 8 | np.diff(firsts, append=len(live))
+        padded = np.concatenate([[0], jobs, [0]])
+        edges = (padded[1:] != padded[:-1]).nonzero()[0]
+        firsts = edges[:-1]
+        spans = live[firsts] << 8 | edges[1:] - firsts
         # A job's first row and its number of rows, in one integer to save memory.
         self._spans = SparseColumn(jobs[firsts].astype(np.int64), spans)
 
@@ -171,7 +173,8 @@ class Queue:
         return False
 
     def put(self, job_id: int, ask: Ask, count: int, lanes: tuple[Lane, ...]) -> None:
-        self.remove(job_id)
+        if self._spans[job_id]:
+            self.remove(job_id)
         row, added = self.size, len(lanes)
         if row + added > len(self._rows):
             self._reserve(self.rows)
@@ -214,5 +217,5 @@ class Queue:
 
 def _renumber(rows: Rows, column: str, values: list[T]) -> list[T]:
     used = np.bincount(rows[column], minlength=len(values)) > 0
-    rows[column] = (np.cumsum(used) - 1)[rows[column]]
-    return [values[number] for number in np.flatnonzero(used).tolist()]
+    rows[column] = (used.cumsum() - 1)[rows[column]]
+    return [values[number] for number in used.nonzero()[0].tolist()]

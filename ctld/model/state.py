@@ -37,7 +37,7 @@ class State:
         # What follows is derived from the jobs, so snapshots leave it out.
         self.loaded_seq = 0  # That of the snapshot from which it was built.
         self.job_count = 0  # With each task of an array.
-        self.by_user: Index[str] = {}
+        self._by_user: Index[str] | None = None
         self.waits = Waits()
         self.array_tasks: dict[int, dict[int, int]] = {}  # Array, then task, to job.
         self.pending_tasks: Index[int] = {}  # Those that have been split off, by array.
@@ -50,9 +50,18 @@ class State:
     def next_job_id(self) -> int:
         return max(self.last_job_id + 1, self.cluster.config.first_job_id)
 
+    # The next two are kept up only once they have been asked for.
+
+    @property
+    def by_user(self) -> Index[str]:
+        if self._by_user is None:
+            self._by_user = {}
+            for job in self.jobs.values():
+                self._by_user.setdefault(job.spec.terms.user, {})[job.id] = None
+        return self._by_user
+
     @property
     def submitted(self) -> Tally:
-        """Kept up only once a submit limit has asked for it."""
         if self._submitted is None:
             self._submitted = Tally(self.cluster)
             for job in self.jobs.values():
@@ -66,7 +75,8 @@ class State:
 
     def add(self, job: Job) -> None:
         self.jobs[job.id] = job
-        self.by_user.setdefault(job.spec.terms.user, {})[job.id] = None
+        if self._by_user is not None:
+            self._by_user.setdefault(job.spec.terms.user, {})[job.id] = None
         self._index(job, 1)
 
     def change(self, job_id: int, **fields: Any) -> Job:
@@ -90,7 +100,8 @@ class State:
 
     def remove(self, job_id: int) -> Job:
         job = self.jobs.pop(job_id)
-        discard(self.by_user, job.spec.terms.user, job_id)
+        if self._by_user is not None:
+            discard(self._by_user, job.spec.terms.user, job_id)
         self._index(job, -1)
         return job
 
