@@ -1,6 +1,8 @@
 """Gathers the subcommands: each is a module here that has `register(app)`."""
 
+import gc
 import importlib
+import os
 import pkgutil
 from typing import Annotated
 
@@ -45,4 +47,8 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    # These two spare a fifth of a start: imports leave no garbage, and numpy would start a thread
+    # on each core for the linear algebra that ctld never does.
+    gc.set_threshold(20_000)
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     build_app()(prog_name="ctld")
