@@ -113,15 +113,36 @@ def test_an_upgrade_in_place_replaces_it(site):
     assert working_annex(site) != annex
 
 
-def test_the_actors_stay_behind_if_another_version_has_been_installed(new_cluster):
-    cluster = new_cluster()
-    (cluster.folder / "sitecustomize.py").write_text(
-        "import sys\n"
-        "if 'ctld.server.annex' in sys.orig_argv[-1]:\n"
-        "    import protocol.version\n"
-        "    protocol.version.VERSION = '99'\n"
-    )
+def start_with_patched_annex(cluster, patch):
+    code = f"import sys\nif 'ctld.server.annex' in sys.orig_argv[-1]:\n    exec({patch!r})\n"
+    (cluster.folder / "sitecustomize.py").write_text(code)
     cluster.env["PYTHONPATH"] = str(cluster.folder)
     lengthen(cluster.start(CONFIG, NODES))
+    return cluster
+
+
+def test_the_actors_stay_behind_if_another_version_has_been_installed(new_cluster):
+    patch = "import protocol.version; protocol.version.VERSION = '99'"
+    cluster = start_with_patched_annex(new_cluster(), patch)
     wait_until(lambda: "stay in the controller's first process" in cluster.diagnostics)
     assert schedules(cluster) and not cluster.annex
+
+
+BRITTLE_PLACEMENT = """
+from ctld.policy import admission
+place = admission.place
+def brittle(layout, need, *rest):
+    assert need.shape.cpus_per_task != 3
+    return place(layout, need, *rest)
+admission.place = brittle
+"""
+
+
+def test_a_job_that_keeps_crashing_an_actor_there_is_held(new_cluster):
+    cluster = start_with_patched_annex(new_cluster(), BRITTLE_PLACEMENT)
+    annex = working_annex(cluster)
+    cluster.wait_for_reason(cluster.submit("-c3"), "JobHeldAdmin")
+    assert working_annex(cluster) == annex
+    cluster.stop()
+    assert "an actor has crashed" in cluster.diagnostics
+    (cluster.state_dir / "ctld.log").unlink()  # The harness would take these crashes for a fault.
