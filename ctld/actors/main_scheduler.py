@@ -6,11 +6,9 @@ It alone proposes starts, and waits to see each proposal in the log before its n
 import math
 from collections.abc import Iterator
 
-import trio
-
 from ctld.actors.messages import Gap, Proposal
 from ctld.actors.post import BACKFILL, MAIN_SCHEDULER
-from ctld.actors.replica import RankedReplica, perform
+from ctld.actors.replica import RankedReplica, perform_all
 from ctld.actors.world import World
 from ctld.commands.starts import Propose
 from ctld.policy.admission import Start
@@ -46,27 +44,11 @@ async def run(world: World) -> None:
             backfilled = _still_good(proposal, queue, main) if proposal else ()
         proposal = None
         if commands := list(_in_parts(starts, backfilled, tuple(verdict.evictions))):
-            awaited_seq = await _propose(world, commands)
+            awaited_seq = max(done.seq for done in await perform_all(world, commands))
         is_new = gap_version != replica.version or replica.seq < awaited_seq
         if verdict.gap and queue.cluster.config.backfill and is_new:
             gap_version = replica.version
             world.post.tell(BACKFILL, Gap(max(awaited_seq, replica.seq)))
-
-
-async def _propose(world: World, commands: list[Propose]) -> int:
-    """The log position after them all. They go in order, and none waits for the one before."""
-    if len(commands) == 1:
-        return (await perform(world, commands[0])).seq
-    reached = []
-
-    async def propose(command: Propose, task_status: trio.TaskStatus[None]) -> None:
-        task_status.started()
-        reached.append((await perform(world, command)).seq)
-
-    async with trio.open_nursery() as nursery:
-        for command in commands:
-            await nursery.start(propose, command)
-    return max(reached)
 
 
 def _in_parts(

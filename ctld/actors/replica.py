@@ -1,6 +1,9 @@
 """A scheduling actor's own copy of the cluster, and its calls on the job store."""
 
 from collections import deque
+from collections.abc import Sequence
+
+import trio
 
 from ctld.actors.messages import (
     ClusterCopy,
@@ -25,6 +28,22 @@ async def perform(world: World, command: object, caller: Caller = SYSTEM) -> Per
     answer = await world.post.ask(JOB_STORE, Perform(codec.encode(command), caller))
     performed: Performed = codec.decode(answer)
     return performed
+
+
+async def perform_all(world: World, commands: Sequence[object]) -> list[Performed]:
+    """They go in order, and none waits for the answer to the one before."""
+    if len(commands) == 1:
+        return [await perform(world, commands[0])]
+    results: dict[int, Performed] = {}
+
+    async def perform_one(at: int, task_status: trio.TaskStatus[None]) -> None:
+        task_status.started()
+        results[at] = await perform(world, commands[at])
+
+    async with trio.open_nursery() as nursery:
+        for at in range(len(commands)):
+            await nursery.start(perform_one, at)
+    return [results[at] for at in range(len(commands))]
 
 
 async def subscribe(world: World, actor: str) -> tuple[int, Cluster]:

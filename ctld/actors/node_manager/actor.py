@@ -7,16 +7,16 @@ import structlog
 import trio
 
 from ctld.actors import post
-from ctld.actors.messages import NodesCommitted, NodesStanding, Perform, Subscribe
+from ctld.actors.messages import NodesCommitted, NodesStanding, Subscribe
 from ctld.actors.node_manager import mail
 from ctld.actors.node_manager.fleet import Fleet
 from ctld.actors.node_manager.roll import Arrival, Roll, Session, Unwelcome
 from ctld.actors.node_manager.steps import StepRelay
+from ctld.actors.replica import perform_all
 from ctld.actors.world import World
 from ctld.agent import link, messages
 from ctld.commands.endings import AttemptsEnded
 from ctld.commands.nodes import NodesHeard
-from ctld.commands.registry import SYSTEM
 from ctld.model import job_events
 from ctld.model.config import Configured
 from ctld.model.events import decode_events
@@ -25,7 +25,9 @@ from protocol import codec, hostlist
 
 log = structlog.get_logger()
 
-MAX_ENDS_A_COMMAND = 80
+MAX_ENDS_A_COMMAND = 64
+# Ends must get more turns in the job store than the starts of one pass, or they fall ever behind.
+_COMMANDS_AT_ONCE = 8
 RETRY_S = 1.0
 ROOM_CHECK_PERIOD_S = 2.0
 _EVENTS = frozenset(kind.__name__ for kind in (Configured, NodesChanged, job_events.Signalled))
@@ -136,7 +138,7 @@ class _Manager:
                 self.postman.send(program, job, mail.at_start(job))
 
     async def keep_log_informed(self) -> None:
-        """One command at a time, so the log hears things in order and a busy spell is batched."""
+        """One thing at a time, so the log hears them in order and a busy spell is batched."""
         fleet = self._fleet
         while True:
             if not (fleet.ends or fleet.unwell or fleet.commands):
@@ -144,7 +146,8 @@ class _Manager:
                     await self._has_news.wait()
             self._has_news.clear()
             # The ends are taken first: any node that they blame must be drained before it is free.
-            ends, fleet.ends = fleet.ends[:MAX_ENDS_A_COMMAND], fleet.ends[MAX_ENDS_A_COMMAND:]
+            most = _COMMANDS_AT_ONCE * MAX_ENDS_A_COMMAND
+            ends, fleet.ends = fleet.ends[:most], fleet.ends[most:]
             commands, fleet.commands = fleet.commands, []
             news, sessions = self._roll.take_news()
             if news != _NO_NEWS:
@@ -155,16 +158,19 @@ class _Manager:
             for command in commands:
                 await self._perform(command)
             if ends:
-                await self._perform(AttemptsEnded(tuple(ends)))
+                firsts = range(0, len(ends), MAX_ENDS_A_COMMAND)
+                parts = [tuple(ends[at : at + MAX_ENDS_A_COMMAND]) for at in firsts]
+                await self._perform(*map(AttemptsEnded, parts))
 
-    async def _perform(self, command: object) -> None:
+    async def _perform(self, *commands: object) -> None:
         """The only refusal to expect is a full disk's. Agents keep their news meanwhile."""
-        perform = Perform(codec.encode(command), SYSTEM)
         while True:
-            performed = codec.decode(await self._world.post.ask(post.JOB_STORE, perform))
-            if not performed.refusal:
+            results = zip(commands, await perform_all(self._world, commands), strict=True)
+            refused = [(command, done.refusal) for command, done in results if done.refusal]
+            if not refused:
                 return
-            log.warning("the log refused news of nodes", cause=performed.refusal)
+            commands, causes = zip(*refused, strict=True)
+            log.warning("the log refused news of nodes", cause=causes[0])
             await trio.sleep(RETRY_S)
 
     async def check_health(self) -> None:
