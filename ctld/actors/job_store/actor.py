@@ -60,10 +60,10 @@ class JobStore:
                 self._reply(held)
             for letter in batch.reads:
                 self._read(letter)
-            if self._intray.put_aside:
+            if self._intray.has_more:
                 await trio.lowlevel.checkpoint()  # So that the replies leave before more is begun.
             self._chores.consider_snapshot(self._state)
-            await self._chores.step()
+            await self._chores.step(self._intray.has_more)
 
     async def _tell_if_queue_is_long(self) -> None:
         is_long = self._world.queue_is_long
@@ -86,7 +86,7 @@ class JobStore:
             self._take(each, batch)
 
     def _wake_at(self) -> float:
-        if self._chores.pending or self._intray.put_aside:
+        if self._chores.pending or self._intray.has_more:
             return -math.inf
         if self._postponed:
             return self._retry_at

@@ -14,6 +14,8 @@ from protocol import codec
 
 log = structlog.get_logger()
 
+_BUSY_ROUNDS_A_STEP = 3
+
 
 class Chores:
     def __init__(self, world: World, event_log: Log, seq: int) -> None:
@@ -22,6 +24,7 @@ class Chores:
         self._snapshot_seq = seq
         self._snapshot: Iterator[None] | None = None
         self._prunes: deque[tuple[Iterator[None], int]] = deque()
+        self._rounds_passed = 0
 
     @property
     def pending(self) -> bool:
@@ -37,7 +40,12 @@ class Chores:
     def prune(self, seq: int, ticket: int) -> None:
         self._prunes.append((self._log.prune(seq), ticket))
 
-    async def step(self) -> None:
+    async def step(self, is_busy: bool) -> None:
+        """Most steps are left for the moments in which no bulk work waits."""
+        self._rounds_passed += 1
+        if is_busy and self._rounds_passed < _BUSY_ROUNDS_A_STEP:
+            return
+        self._rounds_passed = 0
         if self._snapshot:
             try:
                 if await self._is_done(self._snapshot):

@@ -16,18 +16,22 @@ _MAX_PUT_ASIDE = 64
 class Intray:
     def __init__(self, post: Post) -> None:
         self._post = post
-        self.put_aside: deque[Letter] = deque()
+        self._put_aside: deque[Letter] = deque()
         self._was_bulk_passed = False
+
+    @property
+    def has_more(self) -> bool:
+        return bool(self._put_aside)
 
     def letters(self, first: Letter | None, batch: Batch) -> Iterator[Letter]:
         """Those for this batch, to which the caller adds each before it draws the next."""
         letter = first or self._post.poll(JOB_STORE)
         while letter:
             if _is_bulk(letter):
-                self.put_aside.append(letter)
+                self._put_aside.append(letter)
             else:
                 yield letter
-            if batch.size >= MAX_BATCH or len(self.put_aside) >= _MAX_PUT_ASIDE:
+            if batch.size >= MAX_BATCH or len(self._put_aside) >= _MAX_PUT_ASIDE:
                 break
             letter = self._post.poll(JOB_STORE)
         # Short letters get a quick batch to themselves, but not twice running.
@@ -35,8 +39,8 @@ class Intray:
         if self._was_bulk_passed:
             return
         full_size = batch.size + _ROOM_FOR_BULK
-        while self.put_aside and batch.size < full_size:
-            yield self.put_aside.popleft()
+        while self._put_aside and batch.size < full_size:
+            yield self._put_aside.popleft()
 
 
 def _is_bulk(letter: Letter) -> bool:
