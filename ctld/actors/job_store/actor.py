@@ -63,7 +63,7 @@ class JobStore:
             if self._intray.has_more:
                 await trio.lowlevel.checkpoint()  # So that the replies leave before more is begun.
             self._chores.consider_snapshot(self._state)
-            await self._chores.step(self._intray.has_more)
+            await self._chores.step(self._state.seq, self._intray.has_more)
 
     async def _tell_if_queue_is_long(self) -> None:
         is_long = self._world.queue_is_long

@@ -14,7 +14,8 @@ from protocol import codec
 
 log = structlog.get_logger()
 
-_BUSY_ROUNDS_A_STEP = 3
+# Until a snapshot is whole, a restart must fold all the events since the one before.
+_BUSY_EVENTS_A_STEP = 100
 
 
 class Chores:
@@ -24,7 +25,7 @@ class Chores:
         self._snapshot_seq = seq
         self._snapshot: Iterator[None] | None = None
         self._prunes: deque[tuple[Iterator[None], int]] = deque()
-        self._rounds_passed = 0
+        self._stepped_at_seq = seq
 
     @property
     def pending(self) -> bool:
@@ -40,12 +41,11 @@ class Chores:
     def prune(self, seq: int, ticket: int) -> None:
         self._prunes.append((self._log.prune(seq), ticket))
 
-    async def step(self, is_busy: bool) -> None:
-        """Most steps are left for the moments in which no bulk work waits."""
-        self._rounds_passed += 1
-        if is_busy and self._rounds_passed < _BUSY_ROUNDS_A_STEP:
+    async def step(self, seq: int, is_busy: bool) -> None:
+        """While bulk work waits, it takes only as many steps as keep up with the log."""
+        if is_busy and seq < self._stepped_at_seq + _BUSY_EVENTS_A_STEP:
             return
-        self._rounds_passed = 0
+        self._stepped_at_seq = seq
         if self._snapshot:
             try:
                 if await self._is_done(self._snapshot):
