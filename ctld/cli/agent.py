@@ -19,6 +19,7 @@ from ctld.cli.controller import (
     announce,
     make_state_folder,
 )
+from protocol.paths import LOG_URL_NAME
 
 if TYPE_CHECKING:
     from ctld.agent.remote.membership import Membership
@@ -51,7 +52,7 @@ def agent(
     folder = state_folder(state_dir)
     run = functools.partial(_run, folder, json_diagnostics)
     with reporting_failures():
-        if (folder / CHOICES_NAME).exists() or (folder / "log.url").exists():
+        if (folder / CHOICES_NAME).exists() or (folder / LOG_URL_NAME).exists():
             raise Failure(f"{folder} is a controller's state folder: give another --state-dir")
         if token:
             _join(folder, token)

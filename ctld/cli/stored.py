@@ -14,7 +14,7 @@ from protocol.paths import SOCKET_NAME
 def reporting_log_failures() -> Iterator[None]:
     from ctld.log.interface import LogError
     from ctld.log.mark import MARK_NAME
-    from ctld.log.opening import URL_NAME
+    from protocol.paths import LOG_URL_NAME
 
     with reporting_failures():
         try:
@@ -22,7 +22,7 @@ def reporting_log_failures() -> Iterator[None]:
         except LogError as error:
             raise Failure(str(error)) from None
         except PermissionError as error:
-            if Path(error.filename or "").name not in (MARK_NAME, URL_NAME):
+            if Path(error.filename or "").name not in (MARK_NAME, LOG_URL_NAME):
                 raise
             raise Failure(
                 "Only root and the user who runs the controller can read the log."

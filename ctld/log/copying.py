@@ -13,12 +13,13 @@ from ctld.log.checking import blobs_of, check_storage
 from ctld.log.database import Database, Statement, inserts, scan
 from ctld.log.interface import Commit, Damaged, LogError
 from ctld.log.mark import Mark, read_mark
-from ctld.log.opening import URL_NAME, checked_url, open_reader, shared_url
+from ctld.log.opening import checked_url, open_reader, shared_url
 from ctld.log.reader import Reader
 from ctld.log.writer import Writer, write_snapshot
 from ctld.model.events import Entry, decode_entries, encode_entries
 from ctld.model.fold import apply_entry
 from ctld.model.state import State
+from protocol.paths import LOG_URL_NAME
 
 _EVENTS_BETWEEN_SNAPSHOTS = 100_000
 _ROWS_IN_A_READ = {"blobs": 20, "snapshot_parts": 10, "commits": 200}
@@ -138,11 +139,11 @@ def _new_folder(target: Path) -> Iterator[None]:
 
 
 def _write_url(state_dir: Path, url: str) -> None:
-    draft = state_dir / f"{URL_NAME}.new"
+    draft = state_dir / f"{LOG_URL_NAME}.new"
     draft.touch(0o600)
     draft.write_text(url + "\n")
     sqlite.sync(draft)
-    os.replace(draft, state_dir / URL_NAME)
+    os.replace(draft, state_dir / LOG_URL_NAME)
     sqlite.sync(state_dir)
 
 

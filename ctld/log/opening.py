@@ -9,14 +9,14 @@ from ctld.log.checking import check_storage
 from ctld.log.interface import Log, LogError
 from ctld.log.mark import Mark, read_mark
 from ctld.log.reader import Reader
+from protocol.paths import LOG_URL_NAME
 
-URL_NAME = "log.url"
 # A log up to this size is read whole at each start. A larger one is checked as it is used.
 CHECKED_WHOLE_BYTES = 32 << 20
 
 
 def shared_url(state_dir: Path) -> str | None:
-    path = state_dir / URL_NAME
+    path = state_dir / LOG_URL_NAME
     if not path.exists():
         return None
     return checked_url(path.read_text("utf-8-sig", "replace").strip())

@@ -77,11 +77,12 @@ class _Teller:
 
     def _rows(self, job: Job) -> Iterator[tuple[int, float, int, str, str]]:
         spec: Spec | None = None
-        since, pruned, queued_as = job.submitted_at, 0, ""
-        for seq in dict.fromkeys(job.trail):
-            entry = self._entry(seq)
-            if entry is None:
-                pruned += 1
+        since, queued_as, trail = job.submitted_at, "", dict.fromkeys(job.trail)
+        if pruned := len(list(itertools.takewhile(lambda seq: self._entry(seq) is None, trail))):
+            words = f"({plural(pruned, 'earlier event')} archived, and no longer in the log)"
+            yield 0, 0.0, SYSTEM_UID, "Pruned", words
+        for seq in trail:
+            if (entry := self._entry(seq)) is None:
                 continue
             event = entry.events[seq - entry.seq]
             words = happening(event)
@@ -100,9 +101,6 @@ class _Teller:
             # The news of an end may have waited for the controller to come back.
             at = (isinstance(event, ev.Ended) and event.ended_at) or entry.time
             yield seq, at, _asker(entry, event), type(event).__name__, words
-        if pruned:
-            words = f"({plural(pruned, 'earlier event')} archived, and no longer in the log)"
-            yield 0, 0.0, SYSTEM_UID, "Pruned", words
 
 
 def _asker(entry: Entry, event: Event) -> int:

@@ -142,3 +142,6 @@ def test_pruning_a_running_cluster_keeps_the_present(past):
     assert "no controller runs" in past.run("ctld replay --verify")
     past.restart()
     wait_until(lambda: past.run("squeue") + past.run("sacct"), present)
+    past.run("scontrol update job=4 name=renamed")
+    _, archived, changed = past.lines("scontrol history 4")
+    assert "archived" in archived and "changed" in changed
