@@ -5,6 +5,7 @@ import gc
 import importlib.util
 import itertools
 import os
+import signal
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -87,6 +88,29 @@ def play(what: str, workload: "Workload", jobs: int) -> "Course":
 
     with progress(what, jobs) as advance:
         return Simulation(workload).run(advance)
+
+
+def play_both(first: "Workload", second: "Workload", jobs: int) -> tuple["Course", "Course"]:
+    """At the same time. A fork has the first workload without its being sent."""
+    import multiprocessing
+
+    from ctld.sim.simulation import Simulation
+
+    context = multiprocessing.get_context("fork")
+    reader, writer = context.Pipe(duplex=False)
+
+    def play_first() -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # One message on Ctrl-C is enough.
+        reader.close()
+        writer.send(Simulation(first).run())
+
+    context.Process(target=play_first, daemon=True).start()
+    writer.close()
+    course = play("Simulating", second, jobs)
+    try:
+        return reader.recv(), course
+    except EOFError:
+        raise Failure("one of the two simulations has died, perhaps for lack of memory") from None
 
 
 def left_out(course: "Course | LeftOut") -> dict[str, "Causes"]:

@@ -44,10 +44,10 @@ def whatif(
         workload, happened, pruned_seq = _read(state_folder(state_dir))
         changed = under(workload, config, accounts) if config or accounts else None
         simulating.warn_of_idle_settings(changed or workload, config)
-        unchanged = simulating.play("The real policy", workload, len(happened.records))
-        course = (
-            simulating.play("What if", changed, len(happened.records)) if changed else unchanged
-        )
+        if changed:
+            unchanged, course = simulating.play_both(workload, changed, len(happened.records))
+        else:
+            unchanged = course = simulating.play("Simulating", workload, len(happened.records))
         comparison = compare(happened, unchanged, course)
         notes, began_at = tables.verdict(comparison), workload.actions[0].at
         if pruned_seq:
