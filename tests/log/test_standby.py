@@ -11,8 +11,9 @@ import pytest
 from ctld.log import copying
 from ctld.log.interface import Damaged, DiskFull, LogError, LogFailed
 from ctld.log.opening import open_log, shared_url
-from tests.harness import wait_until
+from tests.harness import has_ended, wait_until
 from tests.log.story import Story, digest
+from tests.server import test_annex
 
 
 def folder_for(url, path):
@@ -121,3 +122,19 @@ def test_a_moved_log_survives_a_kill_a_pause_and_a_database_crash(
         list(map(int, jobs)) == sorted(map(int, leader.lines("squeue -h -o %i"))) == [1, 2, 3, 4, 5]
     )
     assert "and the running controller" in leader.run("ctld replay --verify")
+
+
+def test_only_the_leader_has_a_process_for_its_schedulers(new_cluster, url):
+    first, second = new_cluster(), new_cluster()
+    for each in first, second:
+        each.run(f"ctld log use {url}")
+        each.start(test_annex.CONFIG, "emulated")
+    test_annex.lengthen(first)
+    annex = test_annex.working_annex(first)
+    assert not second.annex
+    os.kill(first.pid, signal.SIGSTOP)
+    try:
+        test_annex.working_annex(second)
+    finally:
+        os.kill(first.pid, signal.SIGCONT)
+    wait_until(lambda: has_ended(annex))
