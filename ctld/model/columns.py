@@ -1,5 +1,6 @@
 """Many rows of one type as columns, in which a value that recurs is stored and built once."""
 
+import collections
 import functools
 import itertools
 import typing
@@ -13,14 +14,23 @@ Column = tuple[Any, Sequence[int] | None]
 
 
 def to_columns(kind: Any, values: Sequence[Any]) -> Column:
-    places = None
-    if codec.is_shared(kind) or not codec.is_row(kind):
-        numbers = dict(zip(dict.fromkeys(values), itertools.count()))
-        if len(numbers) < len(values):
-            values, places = list(numbers), list(map(numbers.__getitem__, values))
-    if codec.is_row(kind):
+    places, is_row = None, codec.is_row(kind)
+    if codec.is_shared(kind) or not is_row:
+        distinct, numbers = _numbered(values)
+        if len(distinct) < len(values):
+            values, places = distinct, numbers
+    if is_row:
         values = list(map(to_columns, _field_kinds(kind), zip(*values, strict=True)))
     return values, places
+
+
+def _numbered(values: Sequence[Any]) -> tuple[list[Any], list[int]]:
+    """Most columns have one value, and that is found without hashing."""
+    if values and values[0] is values[-1] and values.count(values[0]) == len(values):
+        return [values[0]], [0] * len(values)
+    numbers: dict[Any, int] = collections.defaultdict(itertools.count().__next__)
+    places = list(map(numbers.__getitem__, values))
+    return list(numbers), places
 
 
 def from_columns(kind: Any, column: Column) -> list[Any]:

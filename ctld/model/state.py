@@ -50,18 +50,20 @@ class State:
     def next_job_id(self) -> int:
         return max(self.last_job_id + 1, self.cluster.config.first_job_id)
 
-    # The next two are kept up only once they have been asked for.
-
     @property
     def by_user(self) -> Index[str]:
-        if self._by_user is None:
-            self._by_user = {}
-            for job in self.jobs.values():
-                self._by_user.setdefault(job.spec.terms.user, {})[job.id] = None
+        return self.index_by_user() if self._by_user is None else self._by_user
+
+    def index_by_user(self) -> Index[str]:
+        """It is kept up from now on. A replay or a simulation seldom needs it."""
+        self._by_user = {}
+        for job in self.jobs.values():
+            self._by_user.setdefault(job.spec.terms.user, {})[job.id] = None
         return self._by_user
 
     @property
     def submitted(self) -> Tally:
+        """Kept up only once a submit limit has asked for it."""
         if self._submitted is None:
             self._submitted = Tally(self.cluster)
             for job in self.jobs.values():

@@ -38,10 +38,10 @@ class Admission:
 
     def block(self, route: Route, ask: Ask, need: Need, limit_s: int) -> Block | None:
         """What stops a candidate before any node is looked at."""
-        if limit_s <= self.room.unchecked_s(route) and not need.impossible:
-            return access_block(self.cluster, route)
         if block := access_block(self.cluster, route):
             return block
+        if limit_s <= self.room.unchecked_s(route) and not need.impossible:
+            return None
         if need.impossible:
             reason = "BadConstraints" if need.shape.constraint else "PartitionConfig"
             return Block(reason, cause=need.impossible)
@@ -52,6 +52,10 @@ class Admission:
         if not (blocks := self.room.node_blocks(route, need.least_nodes)):
             return self.room.block(route, need.least, shortest_s)
         return self.room.block(route, need.least, shortest_s, ()) or self._unshareable(blocks, need)
+
+    def unblocked_s(self, route: Route) -> int:
+        """The time limit up to which `block` stops no possible job of this route, or -1."""
+        return -1 if access_block(self.cluster, route) else self.room.unchecked_s(route)
 
     def can_share_nodes(self, route: Route, need: Need) -> bool:
         """Whether it has room now, in spite of any limit on nodes."""

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ctld.model.jobs import NO_LIMIT, Job, JobState, Route
-from ctld.model.layout import Floats, Ints
-from ctld.model.queue import JOINED, NOT_ACCRUING, Lane, Queue
+from ctld.model.layout import Floats, Ints, Mask
+from ctld.model.queue import JOINED, NOT_ACCRUING, Lane, Queue, Rows
 from ctld.model.state import State
 from ctld.policy.admission import Admission
 from ctld.policy.catalog import Catalog
@@ -172,7 +172,9 @@ class Standings:
         rows, levels = queue.rows.take(numbers), self.ranked.order.levels(numbers)
         routes = [queue.routes.values[number] for number in rows["route"].tolist()]
         limits_s, outside = rows["limit_s"].tolist(), rows["standing"] != JOINED
-        obstacles = list(map(self._obstacle, routes, rows["demand"].tolist(), limits_s))
+        obstacles, demands = [_CLEAR] * len(rows), rows["demand"].tolist()
+        for at in self._may_be_stopped(rows).nonzero()[0].tolist():
+            obstacles[at] = self._obstacle(routes[at], demands[at], limits_s[at])
         for at in np.flatnonzero(outside | (rows["count"] == 0)).tolist():
             if outside[at] and (over := self._over_user_limit(numbers.item(at))):
                 obstacles[at] = over.reason, over
@@ -193,6 +195,16 @@ class Standings:
             levels.tolist(),
         )
         return list(map(functools.partial(tuple.__new__, Standing), zip(*columns, strict=True)))
+
+    def _may_be_stopped(self, rows: Rows) -> Mask:
+        if not self._is_all_open:
+            return np.ones(len(rows), bool)
+        numbers, places = np.unique(rows["route"], return_inverse=True)
+        routes = self.catalog.queue.routes.values
+        clear_s = np.array([self._admission.unblocked_s(routes[n]) for n in numbers.tolist()], int)
+        impossible = self.catalog.column("impossible", lambda _, need: bool(need.impossible))
+        stopped: Mask = (rows["limit_s"] > clear_s[places]) | (impossible[rows["demand"]] > 0)
+        return stopped
 
     def _obstacle(self, route: Route, demand: int, limit_s: int) -> Obstacle:
         """What would stop it even at the head of the queue, other than busy nodes."""

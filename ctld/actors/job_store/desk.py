@@ -34,6 +34,7 @@ class Desk:
     def __init__(self, world: World, state: State, history: History) -> None:
         self._world = world
         self._state = state
+        state.index_by_user()  # Now, or the first to list their own jobs would hold everyone up.
         self._history = history
         self.standings = Standings(state, world.now())
         self._cursors: dict[int, _Cursor] = {}
