@@ -12,7 +12,7 @@ from ctld.agent import diagnostics, files, host, service, spool
 from ctld.agent.emulation import EmulatedLauncher
 from protocol import paths
 
-_LONGEST_RETRY_S = 0.25
+_LONGEST_RETRY_S = 0.05  # A controller that starts again is not ready until its agent is back.
 _LAUNCHER_TRIES = 2  # Then the agent ends, which the controller notices.
 
 
