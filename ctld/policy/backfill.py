@@ -170,7 +170,7 @@ class BackfillPass:
         route, ask, need = candidate.route, candidate.ask, candidate.need
         limit_s = self.admission.limit_s(route, ask, need, candidate.limit_s)
         nodes = need.reach.among(self.cluster.up)
-        for slot in self.timeline.promising_slots(nodes, need.least_cpus, limit_s, 1):
+        for slot in self.timeline.promising_slots(nodes, need.least_cpus, limit_s):
             if shares := self.fit(candidate, slot, limit_s):
                 return Plan(self.timeline.times[slot], _lasting(candidate, limit_s), shares)
         return None

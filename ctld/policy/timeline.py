@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -88,19 +89,18 @@ class Timeline:
         slots = [0, *(bisect.bisect_left(self.times, drop) for drop in self._drops)]
         return np.minimum.accumulate(self.free.take(nodes, axis=2).take(slots, axis=0))
 
-    def promising_slots(self, nodes: Ints, cpus: int, limit_s: int, first: int) -> list[int]:
-        """The slots from `first` on from which these nodes have enough CPUs in all, throughout."""
+    def promising_slots(self, nodes: Ints, cpus: int, limit_s: int) -> Iterator[int]:
+        """The later slots from which these nodes have enough CPUs in all, throughout."""
         if self._loose_ends:
             self._tie_up_ends()
-        free = np.maximum(self.free[first:, CPU].take(nodes, axis=1), 0)
-        enough = np.add.reduce(free, axis=1) >= cpus
-        if self._drops:
-            times = np.array(self.times[first:])
-            ends = times.searchsorted(times + limit_s) if limit_s != NO_LIMIT else len(times)
-            shortfalls = np.concatenate([[0], (~enough).cumsum()])
-            enough &= shortfalls[ends] == shortfalls[:-1]
-        slots: list[int] = (enough.nonzero()[0] + first).tolist()
-        return slots
+        free = np.maximum(self.free[:, CPU].take(nodes, axis=1), 0)
+        enough, slot = (np.add.reduce(free, axis=1) >= cpus).tobytes(), 0
+        while (slot := enough.find(True, slot + 1)) > 0:
+            short = enough.find(False, slot)
+            if short < 0 or self.times[short] >= self.end_of(self.times[slot], limit_s):
+                yield slot
+            else:  # So would every start before that run into it.
+                slot = short
 
     def book(self, start: int, limit_s: int, shares: Shares, partition: str, sign: int = 1) -> None:
         """With a `sign` of -1, take a booking back."""
