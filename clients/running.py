@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 _SIGINT_STATUS = 130
-_SIGPIPE_STATUS = 141
+SIGPIPE_STATUS = 141
 
 
 class Failure(Exception):
@@ -57,7 +57,7 @@ def call_main(command: str, main: Callable[[list[str]], int], argv: list[str]) -
     except KeyboardInterrupt:
         return _SIGINT_STATUS
     except BrokenPipeError:
-        return _SIGPIPE_STATUS
+        return SIGPIPE_STATUS
     except OSError as error:
         where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
         report(command, Failure(f"{where}{error.strerror}"))

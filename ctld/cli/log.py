@@ -1,6 +1,5 @@
 """`ctld log`: the events."""
 
-import os
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
     from ctld.log.listing import Filter, Logged
 
 _FOLLOW_PAUSE_S = 0.1
-_SIGPIPE_STATUS = 141
 
 
 def _many(name: str, metavar: str, help: str) -> object:
@@ -63,7 +61,10 @@ def log(
         events = listing.Listing(reader, wanted, after)
         printed = _print(events.until(last), show)
         if (pruned := reader.pruned_seq()) and not since:
-            warn(f"Events up to {pruned} have been pruned. Give their archive as --state-dir.")
+            warn(
+                f"Events up to {pruned} have been pruned."
+                " If they were archived, give the archive as --state-dir."
+            )
         elif not printed and not follow:
             warn("No event matches.")
         while follow:
@@ -99,13 +100,10 @@ def _uid(user: str) -> int | None:
 
 def _print(events: Iterable["Logged"], show: Callable[["Logged"], str]) -> int:
     count = 0
-    try:
-        for logged in events:
-            sys.stdout.write(f"{show(logged)}\n")
-            count += 1
-        sys.stdout.flush()
-    except BrokenPipeError:
-        os._exit(_SIGPIPE_STATUS)
+    for logged in events:
+        sys.stdout.write(f"{show(logged)}\n")
+        count += 1
+    sys.stdout.flush()
     return count
 
 

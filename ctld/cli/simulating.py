@@ -96,13 +96,18 @@ def play_both(first: "Workload", second: "Workload", jobs: int) -> tuple["Course
 
     from ctld.sim.simulation import Simulation
 
-    context = multiprocessing.get_context("fork")
+    context, parent = multiprocessing.get_context("fork"), os.getpid()
     reader, writer = context.Pipe(duplex=False)
+
+    def end_if_orphaned(done: int) -> None:
+        if os.getppid() != parent:
+            os._exit(1)
 
     def play_first() -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # One message on Ctrl-C is enough.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         reader.close()
-        writer.send(Simulation(first).run())
+        writer.send(Simulation(first).run(end_if_orphaned))
 
     context.Process(target=play_first, daemon=True).start()
     writer.close()

@@ -1,24 +1,28 @@
 """What the subcommands that work on a state folder's log share."""
 
 import contextlib
+import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from clients.running import Failure
+from clients.running import SIGPIPE_STATUS, Failure
 from ctld.cli.common import is_listening, reporting_failures
-from protocol.paths import SOCKET_NAME
+from protocol.paths import LOG_URL_NAME, SOCKET_NAME
 
 
 @contextlib.contextmanager
 def reporting_log_failures() -> Iterator[None]:
     from ctld.log.interface import LogError
     from ctld.log.mark import MARK_NAME
-    from protocol.paths import LOG_URL_NAME
 
     with reporting_failures():
         try:
             yield
+            sys.stdout.flush()
+        except BrokenPipeError:  # As under `| head`. An orderly exit would try to flush again.
+            os._exit(SIGPIPE_STATUS)
         except LogError as error:
             raise Failure(str(error)) from None
         except PermissionError as error:
@@ -42,8 +46,6 @@ def reading_option(name: str) -> Iterator[None]:
 
 def ask_controller(folder: Path, op: str, **fields: object) -> Any:
     """The last page of the reply, in a list. The list is empty if no controller listens there."""
-    import os
-
     from clients.connection import Controller
     from protocol.paths import SOCKET_VARIABLE
 

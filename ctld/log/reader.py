@@ -186,7 +186,7 @@ class Reader:
             return self.damaged(f"event {seq} is missing")
         return LogError(
             f"The events up to {pruned} have been pruned from the log at {self.db.where}. "
-            "Give their archive as --state-dir."
+            "If they were archived, give the archive as --state-dir."
         )
 
 

@@ -79,7 +79,7 @@ class _Teller:
         spec: Spec | None = None
         since, queued_as, trail = job.submitted_at, "", dict.fromkeys(job.trail)
         if pruned := len(list(itertools.takewhile(lambda seq: self._entry(seq) is None, trail))):
-            words = f"({plural(pruned, 'earlier event')} archived, and no longer in the log)"
+            words = f"({plural(pruned, 'earlier event')} pruned from the log)"
             yield 0, 0.0, SYSTEM_UID, "Pruned", words
         for seq in trail:
             if (entry := self._entry(seq)) is None:

@@ -31,12 +31,12 @@ async def keep(world: World, post: SplitPost, supervisor: Supervisor, as_json: b
     failures = 0
     while failures < _TRIES:
         try:
-            await _use_annex(world, post, supervisor, as_json)
+            status = await _use_annex(world, post, supervisor, as_json)
         except (OSError, _NoGreeting) as error:
             log.warning("the schedulers' process did not start", cause=str(error))
             failures += 1
         else:
-            log.error("the schedulers' process has ended; starting another")
+            log.error("the schedulers' process has ended; starting another", status=status)
             failures = 0
             for name in SCHEDULING:
                 world.count(f"restarts_{name}")
@@ -49,8 +49,8 @@ class _NoGreeting(Exception):
     pass
 
 
-async def _use_annex(world: World, post: SplitPost, supervisor: Supervisor, as_json: bool) -> None:
-    """Returns when it has ended."""
+async def _use_annex(world: World, post: SplitPost, supervisor: Supervisor, as_json: bool) -> int:
+    """Returns its exit status, which is -9 if it was killed or was given up as too slow."""
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
@@ -65,10 +65,13 @@ async def _use_annex(world: World, post: SplitPost, supervisor: Supervisor, as_j
             await _await_greeting(ours)
             log.info("the schedulers have a process of their own", pid=annex.pid)
             await _serve(world, post, supervisor, Line(ours))
+            with trio.move_on_after(_RESTART_PAUSE_S):  # Its socket closes before it has ended.
+                await annex.wait()
         finally:
             annex.kill()
             with trio.CancelScope(shield=True):
-                await annex.wait()
+                status = await annex.wait()
+    return status
 
 
 async def _await_greeting(end: socket.socket) -> None:

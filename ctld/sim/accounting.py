@@ -39,17 +39,21 @@ def copy_of(accounts: Accounts) -> Accounts:
     return Accounts(dict(accounts.associations), dict(accounts.users), dict(accounts.qos))
 
 
-def edited(
-    accounts: Accounts, config: Config, lines: Iterable[Line]
-) -> tuple[Accounts, list[Failed]]:
-    store, failures = Store(1.0), []
+class Edited(NamedTuple):
+    accounts: Accounts
+    failures: list[Failed]
+    warnings: list[str]
+
+
+def edited(accounts: Accounts, config: Config, lines: Iterable[Line]) -> Edited:
+    store, failures, warnings = Store(1.0), [], []
     store.execute(Impose([Configured(config, config), difference(Accounts(), accounts)]))
     for line in lines:
         try:
-            store.execute(line.command)
+            warnings += store.execute(line.command).reply["warnings"]
         except Refusal as refusal:
             failures.append(Failed(line, refusal))
-    return store.state.cluster.accounts, failures
+    return Edited(store.state.cluster.accounts, failures, warnings)
 
 
 def require_success(failures: Iterable[Failed]) -> None:

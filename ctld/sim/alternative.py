@@ -35,7 +35,7 @@ def under(workload: Workload, config_path: Path | None, accounts_path: Path | No
         else:
             actions.append(action)
     accounting.require_success(rules.never_met)
-    return workload._replace(actions=actions)
+    return workload._replace(actions=actions, warnings=rules.warnings)
 
 
 def idle_partitions(real: Workload, changed: Workload) -> list[str]:
@@ -52,13 +52,18 @@ def idle_partitions(real: Workload, changed: Workload) -> list[str]:
 
 
 def idle_settings(workload: Workload, path: Path | None) -> list[str]:
-    """Those of a file that is in force in `workload`, but that can change no result."""
+    """Those of the files that are in force in `workload`, but that can change no result."""
+    of_accounts = list(dict.fromkeys(workload.warnings))
     if path is None:
-        return []
+        return of_accounts
     *_, config = _configs(workload)
     nodes = NodeGroup(hostlist.fold(layout_of(config).groups))
     ignored = load(path, lambda: nodes).ignored if path.is_file() else ()  # A pipe is spent.
-    return [*(f"{note} is ignored" for note in ignored), *unweighted_priorities(config)]
+    return [
+        *(f"{note} is ignored" for note in ignored),
+        *unweighted_priorities(config),
+        *of_accounts,
+    ]
 
 
 def _configs(workload: Workload) -> Iterator[Config]:
@@ -74,6 +79,7 @@ class _Rules:
         self._real = State()  # Only its accounts are kept up.
         self._config, self._accounts = Config(), Accounts()
         self._nodes: set[str] = set()
+        self.warnings: list[str] = []  # About the commands, under the latest configuration.
         self._failures: list[accounting.Failed] | None = None
         self._real_nodes = {name for each in _configs(workload) for name in layout_of(each).groups}
 
@@ -114,7 +120,7 @@ class _Rules:
 
     def _edit_accounts(self) -> AccountsChanged:
         before, earlier = self._accounts, self._failures
-        self._accounts, failures = accounting.edited(
+        self._accounts, failures, self.warnings = accounting.edited(
             self._real.cluster.accounts, self._config, self._lines
         )
         unmet = {each.line for each in failures if earlier is None} | {

@@ -39,13 +39,13 @@ def stage(trace: Trace, config_path: Path | None, accounts_path: Path | None = N
             raise Unusable(f"a pool of {pool.cpus} CPUs is too large: {trace.pool_source}")
         notes.insert(0, f"One pool of {plural(pool.cpus, 'CPU')}: {trace.pool_source}.")
         config = _with_partitions_used(attrs.evolve(config, whole_nodes=False), trace)
-    accounts = _accounts(trace, config, accounting.read_commands(accounts_path), notes)
+    accounts, warnings = _accounts(trace, config, accounting.read_commands(accounts_path), notes)
     began_at = trace.jobs[0].at
     actions: list[Action] = [
         *_opening(config, accounts, began_at),
         *_arrivals(trace, config, is_pool),
     ]
-    return Staged(Workload(actions, trace.jobs[-1].at, on_pool=is_pool), notes)
+    return Staged(Workload(actions, trace.jobs[-1].at, on_pool=is_pool, warnings=warnings), notes)
 
 
 def _with_partitions_used(config: Config, trace: Trace) -> Config:
@@ -57,20 +57,20 @@ def _with_partitions_used(config: Config, trace: Trace) -> Config:
 
 def _accounts(
     trace: Trace, config: Config, lines: list[accounting.Line], notes: list[str]
-) -> Accounts:
-    """A command that names what only the trace knows is tried again once that is there."""
+) -> tuple[Accounts, list[str]]:
+    """With warnings. A command that names what only the trace knows is tried again after that."""
     terms = {job.terms: None for job in trace.jobs}
     if not (lines or config.enforce or any(each.account or each.qos for each in terms)):
-        return Accounts()
-    written, failures = accounting.edited(Accounts(), config, lines)
+        return Accounts(), []
+    written, failures, warnings = accounting.edited(Accounts(), config, lines)
     whole = accounting.enrolled(written, terms)
     added = accounting.difference(written, whole)
     if lines and (added.associations or added.qos):
         counts = f"{plural(len(added.associations), 'association')} and {len(added.qos)} QOS"
         notes.append(f"Added or widened to admit the trace's jobs: {counts}.")
-    whole, failures = accounting.edited(whole, config, [each.line for each in failures])
+    whole, failures, later = accounting.edited(whole, config, [each.line for each in failures])
     accounting.require_success(failures)
-    return whole
+    return whole, warnings + later
 
 
 def _opening(config: Config, accounts: Accounts, at: float) -> list[Circumstance]:

@@ -70,6 +70,7 @@ class Workload(NamedTuple):
     ends_at: float
     looks_back: bool = False  # Whether any action concerns a job that may have finished.
     on_pool: bool = False  # There is one node, and jobs ask only for its CPUs.
+    warnings: Sequence[str] = ()  # What sacctmgr said of the accounts that were written for it.
 
 
 @attrs.define

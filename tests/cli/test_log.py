@@ -143,5 +143,5 @@ def test_pruning_a_running_cluster_keeps_the_present(past):
     past.restart()
     wait_until(lambda: past.run("squeue") + past.run("sacct"), present)
     past.run("scontrol update job=4 name=renamed")
-    _, archived, changed = past.lines("scontrol history 4")
-    assert "archived" in archived and "changed" in changed
+    _, pruned, changed = past.lines("scontrol history 4")
+    assert "pruned" in pruned and "changed" in changed

@@ -153,3 +153,9 @@ def test_progress_shows_on_a_terminal_and_stays_out_of_the_result(files):
     assert done.stdout.startswith(b'{"jobs": 20,')
     os.close(reading)
     os.close(terminal)
+
+
+def test_shares_that_no_factor_weighs_are_warned_of(files, tmp_path):
+    (tmp_path / "accounts").write_text("add user user1 Account=root Fairshare=50")
+    done = ctld("simulate", *files([(0, 9, 1, 9, 1)]), "--accounts", tmp_path / "accounts")
+    assert "Fairshare moves no job" in done.stderr

@@ -1,5 +1,7 @@
 import json
+import os
 import random
+import subprocess
 
 import pytest
 
@@ -13,6 +15,7 @@ from ctld.sim.simulation import Simulation
 from ctld.sim.tables import span
 from ctld.sim.traces.sacct import COMMAND
 from ctld.sim.workload import Circumstance, Intervention
+from tests.harness import BIN
 from tests.sim.workloads import (
     START,
     Recorder,
@@ -245,3 +248,18 @@ def test_the_history_of_a_live_cluster(cluster):
         f"ctld simulate /dev/stdin --config {cluster.config} --json", input=export
     )
     assert (json.loads(simulated)["jobs"], json.loads(simulated)["skipped"]) == (4, 3)
+
+
+def test_a_priority_that_no_factor_weighs_is_warned_of(whatif):
+    done = whatif(JOBS, "--accounts", "modify qos normal set Priority=5", ctld)
+    assert "a QOS's Priority moves no job" in done.stderr and done.exit_code == 0
+
+
+def test_output_that_nobody_reads_ends_the_command_quietly(tmp_path):
+    save_history(workload(CONFIG, JOBS), tmp_path / "state")
+    reader, writer = os.pipe()
+    os.close(reader)
+    words = [BIN / "ctld", "whatif", "--state-dir", tmp_path / "state"]
+    done = subprocess.run(words, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
