@@ -105,7 +105,7 @@ def stamps(cluster, count):
     return times
 
 
-def first_command_ms(cluster, options="", rounds=15):
+def first_command_ms(cluster, options="", rounds=45):
     (cluster.work / "stamp.sh").write_text("#!/bin/bash\necho $EPOCHREALTIME >>stamps\n")
     samples = []
     for _ in range(rounds):
@@ -148,7 +148,7 @@ def deep_queue(cluster, seed):
     ]
     found = {"many": elapsed_ms(lambda: cluster.submit_many(lines)) / QUEUE}
     time.sleep(6)  # Slurm saves its state every five seconds.
-    found["backfill"] = first_command_ms(cluster, "-t 1", rounds=7)
+    found["backfill"] = first_command_ms(cluster, "-t 1", rounds=21)
     found["squeue"] = call_ms(cluster, "squeue", 15)
     ask = "squeue -h -t R -o %i"
     found["restart"] = elapsed_ms(lambda: (cluster.crash_and_start(), cluster.run(ask)))
