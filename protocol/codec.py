@@ -55,7 +55,7 @@ class Malformed(ValueError):
 def _record(cls: type[T]) -> type[T]:
     """Make `cls` an attrs class that can be encoded. Its name is its tag.
 
-    The type checker holds it frozen. To do so at run time would make it thrice as slow to build.
+    The type checker holds it frozen. To do so at run time would slow the making of each one.
     """
     made = attrs.define(cls, unsafe_hash=True, on_setattr=attrs.setters.NO_OP, weakref_slot=False)
     if _records.setdefault(made.__name__, made) is not made:
@@ -145,19 +145,6 @@ class _RecordBuilders(dict[str, Builder]):
 _record_builders = _RecordBuilders()
 
 
-class _Kept(dict[Any, Any]):
-    """What has been built from each value. It is looked up in half the time of an `lru_cache`."""
-
-    def __init__(self, build: Builder) -> None:
-        self._build = build
-
-    def __missing__(self, raw: Any) -> Any:
-        if len(self) >= _SHARED_VALUES_KEPT:
-            self.clear()
-        built = self[raw] = self._build(raw)
-        return built
-
-
 @functools.cache
 def builder(hint: Any) -> Builder:
     """What turns trusted plain values into a `hint`."""
@@ -165,7 +152,7 @@ def builder(hint: Any) -> Builder:
     origin = typing.get_origin(hint)
     if is_row(hint):
         build = _fields_builder(hint, first=0)
-        return _Kept(build).__getitem__ if hint in _shared else build
+        return functools.lru_cache(_SHARED_VALUES_KEPT)(build) if hint in _shared else build
     if _is_enum(hint):
         return {member.value: member for member in hint}.__getitem__
     if attrs.has(hint):
@@ -192,7 +179,7 @@ def _same(raw: Any) -> Any:
 
 # Rows that differ, say in a time limit, still have most of these in common.
 _RECURRING = (str, bytes, tuple[str, ...])
-_first_equal = _Kept(_same).__getitem__
+_first_equal = functools.lru_cache(_SHARED_VALUES_KEPT)(_same)
 
 
 def _fields_builder(cls: Any, first: int) -> Builder:
@@ -318,7 +305,7 @@ def _fields_checker(cls: Any) -> Builder:
     checkers = {name: _checker(hint) for name, hint in hints.items()}
     plain = {name: hint for name, hint in hints.items() if hint in (str, bytes, bool)}
     tag = () if is_row(cls) else (cls.__name__,)
-    keep: Builder = _Kept(_same).__getitem__ if cls in _shared else _same
+    keep: Builder = functools.lru_cache(_SHARED_VALUES_KEPT)(_same) if cls in _shared else _same
 
     def check_fields(raw: Any) -> Any:
         if type(raw) is not dict:

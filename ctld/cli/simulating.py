@@ -83,10 +83,10 @@ def warn_of_idle_settings(workload: "Workload", config: Path | None) -> None:
         warn(f"ctld: warning: {warning}")
 
 
-def play(what: str, workload: "Workload", jobs: int) -> "Course":
+def play(workload: "Workload", jobs: int) -> "Course":
     from ctld.sim.simulation import Simulation
 
-    with progress(what, jobs) as advance:
+    with progress("Simulating", jobs) as advance:
         return Simulation(workload).run(advance)
 
 
@@ -111,7 +111,7 @@ def play_both(first: "Workload", second: "Workload", jobs: int) -> tuple["Course
 
     context.Process(target=play_first, daemon=True).start()
     writer.close()
-    course = play("Simulating", second, jobs)
+    course = play(second, jobs)
     try:
         return reader.recv(), course
     except EOFError:

@@ -47,7 +47,7 @@ def whatif(
         if changed:
             unchanged, course = simulating.play_both(workload, changed, len(happened.records))
         else:
-            unchanged = course = simulating.play("Simulating", workload, len(happened.records))
+            unchanged = course = simulating.play(workload, len(happened.records))
         comparison = compare(happened, unchanged, course)
         notes, began_at = tables.verdict(comparison), workload.actions[0].at
         if pruned_seq:

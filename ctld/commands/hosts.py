@@ -49,10 +49,9 @@ def _found_authority(state: State, command: FoundAuthority, context: Context) ->
     if hosts.AUTHORITY in state.facts:
         certificate, key = state.facts[hosts.AUTHORITY]
         return Decision(reply=(certificate, context.history.blob(key)))
-    founded = hosts.AuthorityFounded(command.certificate, blob_digest(command.key))
-    return Decision(
-        [founded], (command.certificate, command.key), {blob_digest(command.key): command.key}
-    )
+    digest = blob_digest(command.key)
+    founded = hosts.AuthorityFounded(command.certificate, digest)
+    return Decision([founded], (command.certificate, command.key), {digest: command.key})
 
 
 @decides(InviteHosts)

@@ -41,15 +41,14 @@ class Action(enum.Enum):
     KILL_ACTOR = "kill an actor"
 
 
-_ANYONE = (Role.ANYONE,)
 _ADMINISTRATORS = (Role.ADMINISTRATOR,)
 _OPERATORS = (Role.OPERATOR, *_ADMINISTRATORS)
 _COORDINATORS = (Role.COORDINATOR, *_OPERATORS)
 _OWNERS = (Role.OWNER, *_COORDINATORS)
 
 ALLOWED: dict[Action, tuple[Role, ...]] = {
-    Action.VIEW: _ANYONE,
-    Action.SUBMIT: _ANYONE,
+    Action.VIEW: (Role.ANYONE,),
+    Action.SUBMIT: (Role.ANYONE,),
     Action.CANCEL: _OWNERS,
     Action.HOLD: _OWNERS,
     Action.UPDATE: _OWNERS,
@@ -77,8 +76,7 @@ def may(
     state: State, caller: Caller, action: Action, job: Job | None = None, account: str = ""
 ) -> bool:
     """Whether the caller may do this to the job, or within the account."""
-    roles = ALLOWED[action]
-    return roles is _ANYONE or any(_has_role(state, caller, role, job, account) for role in roles)
+    return any(_has_role(state, caller, role, job, account) for role in ALLOWED[action])
 
 
 def require(
@@ -96,6 +94,8 @@ def denial(action: Action, caller: Caller) -> Refusal:
 
 
 def _has_role(state: State, caller: Caller, role: Role, job: Job | None, account: str) -> bool:
+    if role is Role.ANYONE:
+        return True
     if role is Role.OWNER:
         return job is not None and job.spec.origin.uid == caller.uid
     if not caller.privileged:

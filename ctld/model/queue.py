@@ -173,8 +173,7 @@ class Queue:
         return False
 
     def put(self, job_id: int, ask: Ask, count: int, lanes: tuple[Lane, ...]) -> None:
-        if self._spans[job_id]:
-            self.remove(job_id)
+        self.remove(job_id)
         row, added = self.size, len(lanes)
         if row + added > len(self._rows):
             self._reserve(self.rows)

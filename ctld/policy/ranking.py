@@ -182,7 +182,7 @@ class Order:
         if stop > len(self._keys):
             keys, self._keys = self._keys, np.zeros(2 * stop, complex)
             self._keys[:first] = keys[:first]
-        if len(levels) == 1:  # As after most submissions. Arrays would take five times as long.
+        if len(levels) == 1:  # As after most submissions. Arrays would take longer.
             self._keys[first] = complex(-levels[0], self._queue.row(first)[-2])
         else:
             new = self._keys[first:stop]

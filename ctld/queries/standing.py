@@ -21,6 +21,7 @@ from ctld.policy.ranked import RankedQueue
 from ctld.policy.ranking import Ranks, levels_of, priorities_at, priority_at
 from ctld.policy.sieve import candidate_at
 from ctld.policy.slices import finish
+from protocol.codec import new_row
 
 # The priority actor's ranks normally arrive well before these would be made again here.
 _PATIENCE = 4
@@ -194,7 +195,7 @@ class Standings:
             rows["ticket"].tolist(),
             levels.tolist(),
         )
-        return list(map(functools.partial(tuple.__new__, Standing), zip(*columns, strict=True)))
+        return list(map(functools.partial(new_row, Standing), zip(*columns, strict=True)))
 
     def _may_be_stopped(self, rows: Rows) -> Mask:
         if not self._is_all_open:

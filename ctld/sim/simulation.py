@@ -7,6 +7,7 @@ They also run between two ends, as they do live, where no two reports come at on
 import heapq
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from ctld.commands.endings import AttemptEnd, AttemptsEnded, can_requeue, stop_job
 from ctld.commands.engine import Result, Tick, next_alarm
@@ -28,13 +29,15 @@ from ctld.sim.workload import OVERHANG_S, Arrival, Intervention, Workload
 
 _BLOBS = (b"#!/bin/sh\n",)  # Only a job with a script can be requeued, or be an array.
 _OUTCOMES = {state: Outcome(state) for state in JobState}
-_REQUEUED = JobState.REQUEUED
 # Reservations may recur for ever. Jobs that an idle cluster leaves waiting this long are stuck.
 _PATIENCE_S = 400 * DAY_S
 _RETIMING = frozenset((ev.Started, ev.Stopping, ev.Suspended, ev.Resumed, ev.LimitChanged))
 
 
-_End = tuple[float, int, JobState]  # When, which job, and how.
+class _End(NamedTuple):
+    at: float
+    job_id: int
+    state: JobState
 
 
 class Simulation:
@@ -70,9 +73,7 @@ class Simulation:
                 busy_at = now = min(end_at, times[self._taken], alarm_at, passes.due_at)
             elif (now := alarm_at) > busy_at + _PATIENCE_S and not state.alarms:
                 break
-            if now > context.now:
-                context.now = now
-            now = context.now
+            now = context.now = max(now, context.now)
             if end_at <= now:
                 self._end_attempt()
                 while self._next_end_at() <= now:
@@ -147,8 +148,7 @@ class Simulation:
             result = self._store.execute(Submit(tuple(requests), _BLOBS), first.caller)
         except Refusal as refusal:
             result = Result([(refusal.code, str(refusal))] * len(arrivals))
-        for at, answer in enumerate(result.reply):
-            arrival = arrivals[at]
+        for arrival, answer in zip(arrivals, result.reply, strict=True):
             if isinstance(answer, int):
                 self._arrivals[answer], self._ids[arrival.label] = arrival, answer
             else:
@@ -170,7 +170,7 @@ class Simulation:
     def _is_about_to_end(self, action: Intervention) -> bool:
         jobs = live_jobs(self.state, Ref(self._ids.get(action.label, 0), action.tasks))
         soon = self._context.now + 2 * OVERHANG_S
-        return any(job.id in self._due and self._due[job.id][0] <= soon for job in jobs)
+        return any(job.id in self._due and self._due[job.id].at <= soon for job in jobs)
 
     def _time_end(self, job_id: int) -> None:
         self._due.pop(job_id, None)
@@ -182,7 +182,7 @@ class Simulation:
         if run.stop:
             at = min(at, run.stopped_at + run.stop.grace_s)
         if at < math.inf:
-            end = self._due[job_id] = at, job_id, state
+            end = self._due[job_id] = _End(at, job_id, state)
             heapq.heappush(self._ends, end)
 
     def _own_end(self, job: Job) -> tuple[float, JobState]:
@@ -199,14 +199,14 @@ class Simulation:
 
     def _next_end_at(self) -> float:
         ends = self._ends
-        while ends and self._due.get(ends[0][1]) is not ends[0]:
+        while ends and self._due.get(ends[0].job_id) is not ends[0]:
             heapq.heappop(ends)
-        return ends[0][0] if ends else math.inf
+        return ends[0].at if ends else math.inf
 
     def _end_attempt(self) -> None:
         _, job_id, state = heapq.heappop(self._ends)
         job = self.state.jobs[job_id]
-        if state is _REQUEUED:
+        if state is JobState.REQUEUED:
             self._do(Impose(stop_job(job, Stop(state, SYSTEM_UID, can_requeue(job)))))
         self._do(AttemptsEnded((AttemptEnd(job_id, job.attempt, _OUTCOMES[state]),)))
 
