@@ -1,4 +1,4 @@
-# Every target does its own set-up. It needs only make and Python 3.11 or later.
+# Every target does its own set-up. It needs only make and Python 3.15 or later.
 
 PYTHON ?= python3
 VENV ?= .venv
@@ -45,8 +45,8 @@ check: $(INSTALLED)
 	lint-imports
 
 $(INSTALLED): pyproject.toml $(wildcard bin/*)
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ctld needs Python 3.11 or later: try make PYTHON=python3.11")'
-	$(PYTHON) -m venv $(VENV)
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 15) and "ctld needs Python 3.15 or later: try make PYTHON=python3.15")'
+	$(PYTHON) -m venv --clear $(VENV)
 	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@
 

@@ -1,25 +1,18 @@
 """A job with no script, which the controller cancels if this process dies."""
 
-from __future__ import annotations
-
 import _thread
 import select
 import time
+lazy from collections.abc import Callable
+lazy from typing import Any
 
 from protocol.values import MAX_DURATION_S, parse_count
 
 from . import connection
 from .lasting import Line, call_briefly, catch, insist, say, signal
-from .options import Option
+from .options import Option, Values
 from .running import Failure
 from .submission import Submission
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from .options import Values
 
 IMMEDIATE = Option(
     "I immediate",

@@ -1,19 +1,14 @@
 """Requests to the controller, repeated under one id until it answers."""
 
-from __future__ import annotations
-
 import _socket
 import os
 import time
+lazy from typing import Any
 
 from protocol import paths
 from protocol.framing import FrameError, FrameReader, pack_frame, unpack_body
 
 from .running import Failure, warn
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 DEFAULT_PATIENCE_S = 60.0
 # A controller that was stopped on purpose leaves no socket, and is seldom on its way back.

@@ -1,21 +1,16 @@
 """How the query commands spell users, instants and the like, and how they repeat themselves."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time
+lazy import grp
+lazy import pwd
+lazy from collections.abc import Callable
 
 from protocol.values import format_instant, is_number, parse_count, parse_list
 
-from .options import Option
+from .options import Option, Values
 from .running import now
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from .options import Values
 
 ITERATE = Option("i iterate", "SECONDS", "print it again at this interval", parse_count)
 
@@ -56,8 +51,6 @@ def or_null(text: str) -> str:
 
 def user_name(uid: int) -> str:
     """The uid in digits if it has no name; the controller's own doings have a negative one."""
-    import pwd
-
     try:
         return "ctld" if uid < 0 else pwd.getpwuid(uid).pw_name
     except KeyError:
@@ -65,8 +58,6 @@ def user_name(uid: int) -> str:
 
 
 def group_name(gid: int) -> str:
-    import grp
-
     try:
         return grp.getgrgid(gid).gr_name
     except KeyError:
@@ -82,13 +73,11 @@ def parse_users(text: str) -> list[str]:
 
 
 def unknown_users(names: list[str]) -> list[str]:
-    import pwd
-
     unknown = []
     for name in names:
         try:
             is_number(name) or pwd.getpwnam(name)
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             unknown.append(name)
     return unknown
 

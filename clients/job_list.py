@@ -1,18 +1,13 @@
 """Asking the controller for jobs, for squeue, scancel and scontrol."""
 
-from __future__ import annotations
+lazy from collections.abc import Iterable, Iterator
+lazy from typing import Any
 
 from protocol.values import is_number, parse_list
 
 from . import connection
 from .running import Failure
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
-    from typing import Any
-
-    from .options import Values
+lazy from .options import Values
 
 STATE_CODES = {
     "PENDING": "PD",

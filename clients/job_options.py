@@ -3,8 +3,6 @@
 An option whose key is a field named in `submission.py` reaches the controller with no more code.
 """
 
-from __future__ import annotations
-
 import os
 
 from protocol.values import parse_list, parse_memory_mb

@@ -1,7 +1,5 @@
 """Parsers for the values of job options. Each raises ValueError with the cause."""
 
-from __future__ import annotations
-
 import os
 
 from protocol import values as syntax

@@ -1,10 +1,10 @@
 """What srun and salloc need because they last: signals, and a line that survives restarts."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time
+lazy from collections.abc import Callable
+lazy from typing import Any
 
 from protocol import paths
 from protocol.framing import FrameError, unpack_body
@@ -15,8 +15,6 @@ from .running import escape
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
-    from collections.abc import Callable
-    from typing import Any
 else:
     import _signal as signal  # `signal` itself imports `enum`.
 
@@ -72,7 +70,7 @@ class Line:
         try:
             connection.fill()
             frames: list[Any] = list(map(unpack_body, iter(connection.reader.next_body, None)))
-        except (OSError, FrameError):
+        except OSError, FrameError:
             self._fail()
             return []
         for frame in frames:

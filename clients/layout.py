@@ -1,17 +1,12 @@
 """The `-o '%.9P %j'` and `-O Name:20` formats of squeue, sinfo and sprio."""
 
-from __future__ import annotations
+lazy import textwrap
+lazy from collections.abc import Container, Mapping, Sequence
 
 from protocol.values import is_number
 
-from .options import Option, suggestion
+from .options import Option, Values, suggestion
 from .running import Failure, escape
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Container, Mapping, Sequence
-
-    from .options import Values
 
 MAX_WIDTH = 10_000
 _DEFAULT_LONG_WIDTH = 20
@@ -106,8 +101,6 @@ def parse_sort(text: str, letters: Mapping[str, str]) -> list[tuple[str, bool]]:
 
 def describe_fields(letters: Mapping[str, str]) -> str:
     """For --help."""
-    import textwrap
-
     names = [f"{name}(%{letter})" if letter else name for name, letter in letters.items()]
     text = f"Fields: {' '.join(names)}"
     return textwrap.fill(text, 100, subsequent_indent="  ", break_on_hyphens=False)

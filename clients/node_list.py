@@ -1,17 +1,14 @@
 """Asking the controller for nodes, for sinfo and scontrol."""
 
-from __future__ import annotations
+lazy from typing import Any
 
 from protocol import hostlist
 
 from . import connection
 from .display import user_name
+lazy from .jsonout import print_json
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    Node = dict[str, Any]
+type Node = dict[str, Any]
 
 
 def fetch_kinds(nodes: str = "", cpus_only: bool = False) -> list[Node]:
@@ -27,8 +24,6 @@ def each_node(kinds: list[Node]) -> list[Node]:
 
 
 def print_nodes_json(nodes: list[Node]) -> None:
-    from .jsonout import print_json
-
     print_json(nodes=[_in_slurms_terms(node) for node in nodes])
 
 

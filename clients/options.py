@@ -4,18 +4,16 @@ The syntax is that of getopt_long: clusters of short options, `--name=value` or 
 and any unambiguous abbreviation of a long name.
 """
 
-from __future__ import annotations
+lazy import difflib
+lazy from collections.abc import Callable, Iterable, Mapping, Sequence
+lazy from typing import Any
 
 from protocol.values import parse_list, spelled_out
 
 from .running import Failure
+lazy from . import helptext
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping, Sequence
-    from typing import Any
-
-    Values = dict[str, Any]
+type Values = dict[str, Any]
 
 
 class Option:
@@ -211,8 +209,6 @@ class Parser:
 
     def _store(self, option: Option, text: str | None, values: Values, source: str = "") -> None:
         if option in (HELP, USAGE, VERSION):
-            from . import helptext
-
             print(helptext.answer(self, option.name))
             raise SystemExit(0)
         if isinstance(option, Unsupported):
@@ -227,8 +223,6 @@ class Parser:
 
 def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
     """A clause to end an error with, naming the nearest known word; empty if none is near."""
-    import difflib
-
     by_lower = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower()[:80], by_lower, n=1, cutoff=0.7)
     return f"; did you mean '{prefix}{by_lower[nearest[0]]}'?" if nearest else ""

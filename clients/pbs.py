@@ -1,15 +1,10 @@
 """#PBS and #BSUB lines, which Slurm reads too, as sbatch options."""
 
-from __future__ import annotations
+lazy from collections.abc import Iterator
 
 from . import scripts
 from .running import Failure
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from .options import Parser, Values
+lazy from .options import Parser, Values
 
 _PBS_OPTIONS = {
     "-A": "account",

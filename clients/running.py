@@ -1,16 +1,11 @@
 """What every command does round its `main`: errors, exit status and a closed pipe."""
 
-from __future__ import annotations
-
 import gc
 import os
 import sys
 import time
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import NoReturn
+lazy from collections.abc import Callable
+lazy from typing import NoReturn
 
 _SIGINT_STATUS = 130
 SIGPIPE_STATUS = 141
@@ -32,8 +27,6 @@ class Failure(Exception):
 def run(command: str) -> NoReturn:
     """Run a command as this whole process. The interpreter's tear-down is skipped for speed."""
     gc.disable()
-    # msgpack imports `datetime`, which in Python 3.11 builds a copy of this and then drops it.
-    sys.modules["datetime"] = __import__("_datetime")
     main = __import__(f"clients.{command}", fromlist=["main"]).main
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115  (It is None if closed.)
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115

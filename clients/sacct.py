@@ -1,10 +1,12 @@
 """sacct: jobs and their steps, running or long finished."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time
+lazy import grp
+lazy import pwd
+lazy from collections.abc import Callable, Sequence
+lazy from typing import Any
 
 from protocol.values import (
     NO_LIMIT,
@@ -19,18 +21,11 @@ from protocol.values import (
 
 from . import connection
 from .job_list import in_batches, is_ref, parse_states, split_refs
-from .options import JSON, Ignored, Option, Parser, suggestion
+from .options import JSON, Ignored, Option, Parser, Values, suggestion
 from .running import Failure, as_text, escape, now
-from .sacct_fields import LATER_FIELDS, UNITS, field_table
+from .sacct_fields import LATER_FIELDS, UNITS, Field, field_table
 from .tables import TABLE_OPTIONS, render_table, split_width
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from typing import Any
-
-    from .options import Values
-    from .sacct_fields import Field
+lazy from .sacct_json import print_jobs
 
 _DEFAULT = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
 _BRIEF = "JobID,State,ExitCode"
@@ -78,8 +73,6 @@ def _state_names(text: str) -> list[str]:
 
 
 def _gids(text: str) -> list[int]:
-    import grp
-
     try:
         return [int(g) if is_number(g) else grp.getgrnam(g).gr_gid for g in parse_list(text)]
     except KeyError:
@@ -143,8 +136,6 @@ def main(argv: list[str]) -> int:
     elif values.get("batch_script") or values.get("env_vars"):
         _print_stored(values)
     elif values.get("json"):
-        from .sacct_json import print_jobs
-
         print_jobs(values)
     else:
         _print_table(values, table)
@@ -174,7 +165,8 @@ def _print_table(values: Values, table: dict[str, Field]) -> None:
     rows = [row for rows in fetch(values, columns) for row in rows]
     raw = {column: [row[at] for row in rows] for at, column in enumerate(columns)}
     texts = [
-        map(table[name][2], *map(raw.__getitem__, table[name][1].split())) for name, _ in headings
+        map(table[name][2], *map(raw.__getitem__, table[name][1].split()), strict=True)
+        for name, _ in headings
     ]
     sys.stdout.write(render_table(headings, zip(*texts, strict=True), values))
 
@@ -246,14 +238,12 @@ def _users(values: Values) -> dict[str, object]:
     if "users" not in values or values.get("allusers"):
         is_everyone = values.get("allusers") or "jobs" in values or os.getuid() == 0
         return {"users": {}} if is_everyone else {}
-    import pwd
-
     users = {}
     for word in values["users"]:
         try:
             user = pwd.getpwuid(int(word)) if is_number(word) else pwd.getpwnam(word)
             users[user.pw_name] = user.pw_uid
-        except (KeyError, OverflowError):
+        except KeyError, OverflowError:
             if not is_number(word):
                 raise Failure(f"Invalid user id: {word[:80]}") from None
             users[word] = int(word)  # One who has left, and whose jobs remain.

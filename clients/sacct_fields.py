@@ -1,18 +1,14 @@
 """sacct's fields: each one's width, the controller's columns that it needs, and its text."""
 
-from __future__ import annotations
+lazy from collections.abc import Callable
+lazy from typing import Any
 
 from protocol.values import NO_LIMIT, format_duration, format_memory
 
 from .display import group_name, instant
 from .running import as_text
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    Field = tuple[int, str, Callable[..., str]]
+type Field = tuple[int, str, Callable[..., str]]
 
 UNITS = "KMGTP"
 

@@ -1,6 +1,6 @@
 """sacct --json, with the keys that Slurm 22.05 uses for what ctld records."""
 
-from __future__ import annotations
+lazy from typing import Any
 
 from protocol.hostlist import expand
 from protocol.values import NO_LIMIT
@@ -9,12 +9,7 @@ from .display import group_name
 from .jsonout import print_json
 from .running import as_text
 from .sacct import fetch_records
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from .options import Values
+lazy from .options import Values
 
 _COLUMNS = """account alloc_tres array_id cancelled_by cause cluster comment constraints
 derived_exit elapsed_s eligible end exit gid job_id limit_s max_rss_kb name nodelist nodes partition

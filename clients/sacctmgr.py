@@ -1,17 +1,13 @@
 """sacctmgr: accounts, users and QOS. The controller reads the words; this prints and asks."""
 
-from __future__ import annotations
-
 import sys
+lazy import shlex
 
 from . import connection, display
-from .options import JSON, Option, Parser
+from .options import JSON, Option, Parser, Values
 from .running import Failure, escape, report, warn
 from .tables import TABLE_OPTIONS, render_table, split_width
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .options import Values
+lazy from .jsonout import print_json
 
 PARSER = Parser(
     "sacctmgr",
@@ -44,8 +40,6 @@ def main(argv: list[str]) -> int:
 
 
 def _perform_lines(options: Values) -> int:
-    import shlex
-
     status = 0
     for line in sys.stdin:
         try:
@@ -95,8 +89,6 @@ def _show(words: list[str], options: Values) -> None:
     pages = connection.pages("show_accounts", words=words)
     table, rows = pages[0], [row for page in pages for row in page["rows"]]
     if "json" in options:
-        from .jsonout import print_json
-
         keys = [header.lower().replace(" ", "_") for header, _, _ in table["columns"]]
         print_json(**{table["section"]: [dict(zip(keys, r, strict=True)) for r in rows]})
         return

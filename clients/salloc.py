@@ -1,7 +1,5 @@
 """salloc: get an allocation, run a command here while it lasts, and give it back."""
 
-from __future__ import annotations
-
 import os
 
 from protocol.values import parse_signal
@@ -9,13 +7,9 @@ from protocol.values import parse_signal
 from .allocation import IMMEDIATE, Allocation, describe
 from .job_options import JOB_OPTIONS
 from .lasting import catch, say, signal
-from .options import Ignored, Option, Parser
+from .options import Ignored, Option, Parser, Values
 from .running import Failure
 from .submission import fit_nodes_to_tasks, merge
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .options import Values
 
 # fmt: off
 _OPTIONS = [

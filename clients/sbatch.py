@@ -1,20 +1,17 @@
 """sbatch: submit a batch script."""
 
-from __future__ import annotations
-
 import os
 
 from protocol.values import parse_boolean
 
 from . import connection, job_values, scripts
 from .job_options import JOB_OPTIONS
-from .options import Ignored, Option, Parser, Unsupported
+from .options import Ignored, Option, Parser, Unsupported, Values
 from .running import Failure, warn
 from .submission import Submission, exported_environment, fit_nodes_to_tasks, merge
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .options import Values
+lazy from .pbs import read_foreign_directives
+lazy from .sbatch_many import submit_many
+lazy from .scontrol.wait import exit_status, wait_for
 
 # fmt: off
 _BATCH_OPTIONS = [
@@ -71,8 +68,6 @@ def main(argv: list[str]) -> int:
     given, operands = PARSER.parse(argv)
     given = merge(PARSER.parse_variables(os.environ), given)
     if "many" in given:
-        from .sbatch_many import submit_many
-
         return submit_many(given, operands)
     submission = Submission()
     values = JobReader().add(submission, given, operands)
@@ -92,8 +87,6 @@ def announcement(job_id: int, values: Values) -> str:
 
 
 def wait_status(job_ids: list[int]) -> int:
-    from .scontrol.wait import exit_status, wait_for
-
     try:
         rows = wait_for([str(job_id) for job_id in job_ids])
     except connection.Unreachable as error:
@@ -164,8 +157,6 @@ def read_directives(script: bytes, path: str, ignore_pbs: bool) -> Values:
         and "ignore_pbs" not in values
         and (b"\n#PBS" in script or b"\n#BSUB" in script)
     ):
-        from .pbs import read_foreign_directives
-
         values = merge(read_foreign_directives(script, path, PARSER), values)
     return values
 

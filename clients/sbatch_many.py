@@ -1,7 +1,5 @@
 """sbatch --many: a job for each line of a file, over one connection."""
 
-from __future__ import annotations
-
 import os
 
 from . import connection, scripts
@@ -9,13 +7,10 @@ from .job_values import read_file
 from .running import Failure, report, warn
 from .sbatch import PARSER, JobReader, announcement, wait_status
 from .submission import Submission, merge
+lazy from .options import Values
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .options import Values
-
-    # One request, with the line number and the options of each of its jobs.
-    Batch = tuple[Submission, list[tuple[int, Values]]]
+# One request, with the line number and the options of each of its jobs.
+type Batch = tuple[Submission, list[tuple[int, Values]]]
 
 MAX_FILE_BYTES = 256 * 1024 * 1024
 _JOBS_PER_REQUEST = 250

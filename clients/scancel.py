@@ -1,19 +1,13 @@
 """scancel: cancel or signal jobs and steps."""
 
-from __future__ import annotations
-
 import os
 import sys
 
 from protocol.values import is_number, parse_list, parse_signal
 
 from . import connection, display, job_list
-from .options import CLUSTERS, Ignored, Option, Parser
+from .options import CLUSTERS, Ignored, Option, Parser, Values
 from .running import Failure, escape, warn
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .options import Values
 
 _SIGKILL = 9
 # To cancel a job that is gone already is no error, as in Slurm.

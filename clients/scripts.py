@@ -1,12 +1,8 @@
 """Batch scripts as people really save them, and the directives at their top."""
 
-from __future__ import annotations
+lazy from collections.abc import Iterator
 
 from .running import Failure
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
 
 MAX_SCRIPT_BYTES = 4 * 1024 * 1024
 MAX_DIRECTIVE_BYTES = 128 * 1024

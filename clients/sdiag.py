@@ -1,18 +1,14 @@
 """sdiag: what the controller has done since it started, and how long that took."""
 
-from __future__ import annotations
-
 import os
+lazy from collections.abc import Iterator
 
 from . import connection
 from .display import banner_time
 from .options import CLUSTERS, JSON, Ignored, Option, Parser, Unsupported
+lazy from .jsonout import print_json
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    Counters = dict[str, float]
+type Counters = dict[str, float]
 
 _JOB_COUNTS = ("submitted", "started", "completed", "canceled", "failed")
 # The counters' prefix, the title, and the prefix of Slurm's JSON keys.
@@ -44,8 +40,6 @@ def main(argv: list[str]) -> int:
     counters = connection.call("diagnostics")
     requests = _requests(counters, values.get("order", "count"))
     if values.get("json"):
-        from .jsonout import print_json
-
         print_json(statistics=_statistics(counters) | {"rpcs_by_message_type": requests})
     else:
         print("\n".join([*_job_lines(counters), *_actor_lines(counters), *_rpc_lines(requests)]))

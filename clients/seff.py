@@ -1,18 +1,12 @@
 """seff: how much of what a job asked for it used."""
 
-from __future__ import annotations
-
 from protocol.values import format_duration
 
 from .display import group_name
 from .job_list import split_refs
-from .options import Parser
+from .options import Parser, Values
 from .running import Failure, escape, warn
 from .sacct import fetch_records
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .options import Values
 
 PARSER = Parser("seff", "JOB", [])
 

@@ -1,13 +1,12 @@
 """sinfo: list partitions and nodes."""
 
-from __future__ import annotations
-
 import os
+lazy from typing import Any
 
 from protocol.values import format_duration, parse_list
 
 from . import connection, display, layout, node_list
-from .options import CLUSTERS, JSON, Ignored, Option, Parser, Unsupported, suggestion
+from .options import CLUSTERS, JSON, Ignored, Option, Parser, Unsupported, Values, suggestion
 from .sinfo_fields import (
     CONFIGURED_ORDER,
     FIELDS,
@@ -20,13 +19,7 @@ from .sinfo_fields import (
     state_words,
     value_of,
 )
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from .node_list import Node
-    from .options import Values
+lazy from .node_list import Node
 
 # The first view whose option was given wins: its format, its --long format and its order.
 _VIEWS = {

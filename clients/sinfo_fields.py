@@ -1,19 +1,14 @@
 """The fields of sinfo's -o, -O and --sort, and the names of node states."""
 
-from __future__ import annotations
+lazy from collections.abc import Callable
+lazy from typing import Any
 
 from protocol import hostlist
 from protocol.values import format_short_duration
 from protocol.version import SLURM_VERSION
 
 from .display import instant, or_null, user_name
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from .node_list import Node
+lazy from .node_list import Node
 
 # What a field is a fact about. A row's nodes agree on every PARTITION and NODE field that is
 # shown, and on every SIZE under --exact. A TOTAL takes the whole row.

@@ -1,26 +1,20 @@
 """sprio: the priority of each waiting candidate, factor by factor."""
 
-from __future__ import annotations
-
 import os
 import sys
+lazy from collections.abc import Callable, Sequence
+lazy from typing import Any
 
 from protocol.values import parse_list
 
 from . import connection, display, layout
 from .job_list import split_refs
-from .options import CLUSTERS, JSON, Option, Parser
+from .options import CLUSTERS, JSON, Option, Parser, Values
 from .running import Failure
+lazy from .jsonout import print_json
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from typing import Any
-
-    from .options import Values
-
-    Row = Sequence[Any]
-    Weights = dict[str, Any]
+type Row = Sequence[Any]
+type Weights = dict[str, Any]
 
 MAX_PRIORITY = 2**32 - 1
 JOB, USER, ACCOUNT, PARTITION, QOS, RESERVATION, PRIORITY, REASON, NICE, TERMS = range(10)
@@ -194,7 +188,5 @@ def _sort_key(letter: str) -> Callable[[Row], Any]:
 
 
 def _print_json(rows: list[Row], weights: Weights) -> None:
-    from .jsonout import print_json
-
     keys = "job_id user account partition qos reservation priority reason nice factors"
     print_json(weights=weights, jobs=[dict(zip(keys.split(), r, strict=True)) for r in rows])

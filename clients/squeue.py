@@ -1,25 +1,18 @@
 """squeue: list jobs."""
 
-from __future__ import annotations
-
 import os
+lazy from collections.abc import Callable
+lazy from typing import Any
 
 from protocol.values import parse_list
 
 from . import connection, display, job_list, layout
-from .options import CLUSTERS, JSON, Ignored, Option, Parser, Unsupported
+from .options import CLUSTERS, JSON, Ignored, Option, Parser, Unsupported, Values
 from .running import Failure, warn
-from .squeue_fields import JOB_FIELDS, SORT_KEYS, STEP_FIELDS
+from .squeue_fields import JOB_FIELDS, SORT_KEYS, STEP_FIELDS, Field
+lazy from .job_json import print_jobs
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from .options import Values
-    from .squeue_fields import Field
-
-    Columns = dict[str, list[Any]]
+type Columns = dict[str, list[Any]]
 
 _PLAIN_FORMAT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 _LONG_FORMAT = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
@@ -76,8 +69,6 @@ def main(argv: list[str]) -> int:
     values = _read_arguments(argv)
     connection.check_cluster(values.get("clusters"))
     if values.get("json"):
-        from .job_json import print_jobs
-
         print_jobs(_query(values))
     else:
         display.show(_Listing(values).render, values)

@@ -1,19 +1,15 @@
 """The fields of squeue's -o, -O and --sort."""
 
-from __future__ import annotations
+lazy from collections.abc import Callable
 
 from protocol.values import format_memory, format_short_duration
 
 from .display import instant, or_null
 from .job_list import STATE_CODES
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    # The letter for -o, the header, the columns that it needs, and how to show their values.
-    # With None there, the one column is text already.
-    Field = tuple[str, str, str, Callable[..., str] | None]
+# The letter for -o, the header, the columns that it needs, and how to show their values.
+# With None there, the one column is text already.
+type Field = tuple[str, str, str, Callable[..., str] | None]
 
 
 def _or_na(value: object) -> str:

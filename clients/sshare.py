@@ -1,25 +1,19 @@
 """sshare: the shares, usage and fair-share factor of each association."""
 
-from __future__ import annotations
-
 import os
 import sys
+lazy from collections.abc import Callable
+lazy from typing import Any
 
 from protocol.values import parse_list
 
 from . import connection, display
-from .options import CLUSTERS, JSON, Option, Parser, match_word
+from .options import CLUSTERS, JSON, Option, Parser, Values, match_word
 from .running import Failure
 from .tables import TABLE_OPTIONS, render_table, split_width
+lazy from .jsonout import print_json
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from .options import Values
-
-    Share = dict[str, Any]
+type Share = dict[str, Any]
 
 
 def _figure(key: str, is_shown: Callable[[Share], object]) -> Callable[[Share], str]:
@@ -113,8 +107,6 @@ def _columns(values: Values) -> list[tuple[str, int]]:
 
 
 def _print_json(shares: list[Share]) -> None:
-    from .jsonout import print_json
-
     described = [
         {
             "name": share["user"] or share["account"],

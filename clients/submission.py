@@ -1,20 +1,15 @@
 """From the values of job options to the controller's `submit` request."""
 
-from __future__ import annotations
-
 import os
+lazy import shlex
+lazy from typing import Any
 
 from protocol.values import format_instant
 
 from . import connection
 from .job_values import read_file
 from .running import Failure, warn
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from .options import Values
+lazy from .options import Values
 
 # Where the value of each key goes in a job: at its top level, or in one of its three maps.
 _SECTIONS = {
@@ -137,8 +132,6 @@ class Submission:
     def _doubt(self, error: connection.Unreachable) -> Failure:
         if not error.was_sent:
             return Failure(f"{error.message}\nThe request was never sent, so it made no job.")
-        import shlex
-
         name = shlex.quote(self.jobs[0].get("name", ""))
         return Failure(
             f"{error.summary}\nThe job may exist. Before you submit it again, wait for"

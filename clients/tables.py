@@ -1,18 +1,12 @@
 """The tables of sacct, sacctmgr and sshare: ruled and clipped with `+`, or parsable."""
 
-from __future__ import annotations
+lazy from collections.abc import Iterable, Sequence
 
 from protocol.values import is_number
 
 from .layout import MAX_WIDTH
-from .options import Option
+from .options import Option, Values
 from .running import Failure, escape
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
-
-    from .options import Values
 
 TABLE_OPTIONS = [
     Option("n noheader", "", "print no header"),
@@ -42,7 +36,7 @@ def render_table(
     widths = [width for _, width in columns]
     if header:
         header = [[name[: abs(width)] for name, width in columns], ["-" * abs(w) for w in widths]]
-    return "".join("".join(map(_fit, row, widths)) + "\n" for row in (*header, *rows))
+    return "".join("".join(map(_fit, row, widths, strict=True)) + "\n" for row in (*header, *rows))
 
 
 def _fit(text: str, width: int) -> str:

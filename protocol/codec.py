@@ -12,7 +12,7 @@ import operator
 import types
 import typing
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import msgpack
@@ -34,7 +34,6 @@ __all__ = [
     "unpack",
 ]
 
-T = TypeVar("T")
 Builder = Callable[[Any], Any]
 
 MAX_INTEGER = 2**53
@@ -52,7 +51,7 @@ class Malformed(ValueError):
     """Bytes or fields from outside that do not make the record they claim to."""
 
 
-def _record(cls: type[T]) -> type[T]:
+def _record[T](cls: type[T]) -> type[T]:
     """Make `cls` an attrs class that can be encoded. Its name is its tag.
 
     The type checker holds it frozen. To do so at run time would slow the making of each one.
@@ -72,7 +71,7 @@ else:
     record = _record
 
 
-def shared(cls: type[T]) -> type[T]:
+def shared[T](cls: type[T]) -> type[T]:
     """Mark a NamedTuple whose values recur, so that equal ones are built and kept once."""
     _shared.add(cls)
     return cls
@@ -96,7 +95,7 @@ def build_record(raw: tuple[Any, ...]) -> Any:
     return _record_builders[raw[0]](raw)
 
 
-def check(cls: type[T], raw: object) -> T:
+def check[T](cls: type[T], raw: object) -> T:
     """A `cls` from an untrusted map or tuple, or `Malformed` naming the field."""
     return typing.cast(T, _checker(typing.cast(Any, cls))(raw))
 
@@ -166,7 +165,7 @@ def builder(hint: Any) -> Builder:
     if origin is tuple:
         items = [builder(arg) for arg in args]
         plain = all(item is _same for item in items)
-        return _same if plain else lambda raw: tuple(map(operator.call, items, raw))
+        return _same if plain else lambda raw: tuple(map(operator.call, items, raw, strict=True))
     if origin in (dict, Mapping):
         key, value = builder(args[0]), builder(args[1])
         return lambda raw: {key(k): value(v) for k, v in raw.items()}
@@ -197,7 +196,7 @@ def _fields_builder(cls: Any, first: int) -> Builder:
     values = [_expression(*each, scope) for each in zip(names, hints, builders, strict=True)]
     steps = [f"return new(cls, ({', '.join(values)},))"]
     if not is_row(cls):
-        stores = map("made.{} = {}".format, _field_hints(cls), values)
+        stores = map("made.{} = {}".format, _field_hints(cls), values, strict=True)
         steps = ["made = new(cls)", *stores, "return made"]
     source = f"""def build(raw):
         if len(raw) != {first + len(hints)}:  # Written before the type gained its last fields.
@@ -287,7 +286,7 @@ def _check_choice(choices: dict[Any, Any], raw: Any) -> Any:
 def _check_fixed(items: list[Builder], raw: Any) -> Any:
     if len(_check_type(tuple, raw)) != len(items):
         raise Malformed(f"expected {len(items)} values, got {len(raw)}")
-    return tuple(map(operator.call, items, raw))
+    return tuple(map(operator.call, items, raw, strict=True))
 
 
 def _check_any_of(choices: list[Builder], raw: Any) -> Any:

@@ -1,12 +1,8 @@
 """Slurm's host lists: `n[1-4,7],gpu[01-02]` and the names that they stand for."""
 
-from __future__ import annotations
+lazy from collections.abc import Iterable
 
 from .values import parse_count
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
 
 MAX_HOSTS = 200_000
 MAX_NAME_LENGTH = 255

@@ -1,12 +1,8 @@
 """Instants inside sentences. The controller marks them, and the reader's time zone spells them."""
 
-from __future__ import annotations
+lazy from collections.abc import Callable
 
 from .values import is_number
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 _MARK = "\0"  # No job's name or comment can hold it.
 

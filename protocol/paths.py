@@ -46,7 +46,7 @@ def _has_daemon(folder: str) -> bool:
     try:
         with open(os.path.join(folder, DAEMON_PID_FILE), "rb") as file:
             return os.path.exists(f"/proc/{int(file.read())}")
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
 
 

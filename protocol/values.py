@@ -3,13 +3,8 @@
 Every parser raises ValueError with a message that names the text and says what would do.
 """
 
-from __future__ import annotations
-
 import time
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
+lazy from collections.abc import Iterable, Mapping
 
 MAX_COUNT = 2**53  # Exact as a float, and well inside what msgpack and SQLite hold.
 MAX_DURATION_S = 2**31 - 1
@@ -125,7 +120,7 @@ def parse_instant(text: str, now: float, lean: int = 1) -> int:
         instant = _parse_instant(text.strip().lower(), int(now), lean)
         if not 0 <= instant < 2**37:
             raise ValueError
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise ValueError(
             f"{text[:80]!r} is not a time: use YYYY-MM-DD[THH:MM[:SS]], HH:MM, now+2hours,"
             " tomorrow or midnight"

@@ -115,7 +115,7 @@ class Cluster:
                 print(self.diagnostics[-8000:])
                 self.run(stop, timeout=30)
                 crashed = "an actor has crashed" in self.diagnostics
-        except (AssertionError, subprocess.TimeoutExpired):
+        except AssertionError, subprocess.TimeoutExpired:
             self._kill_controller()
             self.attempt(stop, timeout=30)
             raise
@@ -239,7 +239,7 @@ def _public_python():
     """An interpreter that any user can run, and where it finds ctld and its libraries."""
     path = [str(Path(clients.__file__).parents[1]), sysconfig.get_path("purelib")]
     probe = f"import sys; sys.path[:0] = {path}; import clients.connection, msgpack._cmsgpack"
-    for python in sys.executable, "/usr/bin/python3":
+    for python in sys.executable, os.path.realpath(sys.executable), "/usr/bin/python3":
         with contextlib.suppress(OSError, subprocess.CalledProcessError):
             subprocess.check_output([python, "-c", probe], cwd="/", **_identity("nobody"))
             return python, path

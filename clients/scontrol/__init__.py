@@ -4,18 +4,13 @@ This module only finds a command's handler, `handler(words, options) -> exit sta
 no other.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 
 from .. import connection
-from ..options import CLUSTERS, JSON, Ignored, Option, Parser, match_word, suggestion
+from ..options import CLUSTERS, JSON, Ignored, Option, Parser, Values, match_word, suggestion
 from ..running import Failure, call_main
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..options import Values
+lazy from ..scripts import split_words
 
 # A command's words, its handler, its arguments and what it does. A word may be abbreviated, and
 # then the earliest command that fits wins.
@@ -181,7 +176,6 @@ def _subject_by_key(words: list[str], subjects: list[str]) -> tuple[str, list[st
 
 def _run_lines(options: Values) -> int:
     """With no command, take one from each line of standard input."""
-    from ..scripts import split_words
 
     def run_line(line: list[str]) -> int:
         words = split_words(line[0], like_shell=True)

@@ -1,16 +1,11 @@
 """scontrol's commands that change jobs and nodes."""
 
-from __future__ import annotations
-
 from .. import connection
 from ..job_list import in_batches, split_refs
 from ..job_values import instant
 from ..running import Failure, warn
 from .records import parse_assignments
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..options import Values
+lazy from ..options import Values
 
 _INSTANT_KEYS = ("starttime", "eligibletime", "endtime", "deadline")
 _NODE_KEYS = {"nodename": "nodes", "state": "state", "reason": "reason"}

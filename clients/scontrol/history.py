@@ -1,6 +1,6 @@
 """`scontrol history`: all that has happened to a job."""
 
-from __future__ import annotations
+lazy from typing import Any
 
 from protocol.instants import spelled
 
@@ -8,12 +8,8 @@ from ..connection import pages
 from ..display import instant, user_name
 from ..running import escape
 from .wait import job_refs
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ..options import Values
+lazy from ..jsonout import print_json
+lazy from ..options import Values
 
 _COLUMNS = ("seq", "time", "uid", "type", "text")
 
@@ -29,8 +25,6 @@ def history(words: list[str], options: Values) -> int:
             else:
                 jobs.append({**page, "events": []})
     if options.get("json"):
-        from ..jsonout import print_json
-
         print_json(jobs=jobs)
     else:
         print("\n\n".join("\n".join(map(escape, _lines(job))) for job in jobs))

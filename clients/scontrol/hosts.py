@@ -1,17 +1,12 @@
 """`scontrol show hostnames|hostlist`, which need no controller."""
 
-from __future__ import annotations
-
 import os
 
 from protocol import hostlist
 
 from ..job_values import hosts
 from ..running import Failure, escape
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..options import Values
+lazy from ..options import Values
 
 
 def show_hostnames(words: list[str], options: Values) -> int:

@@ -1,14 +1,9 @@
 """`scontrol create|update|delete partition`."""
 
-from __future__ import annotations
-
 from .. import connection
 from ..running import Failure
 from .records import only_name, parse_assignments
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..options import Values
+lazy from ..options import Values
 
 
 def create(words: list[str], options: Values) -> int:

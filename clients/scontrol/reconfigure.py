@@ -1,13 +1,8 @@
 """`scontrol reconfigure`."""
 
-from __future__ import annotations
-
 from .. import connection
 from ..running import Failure, warn
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..options import Values
+lazy from ..options import Values
 
 
 def reconfigure(words: list[str], options: Values) -> int:

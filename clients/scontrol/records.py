@@ -1,16 +1,10 @@
 """scontrol's `Key=Value` syntax, in and out."""
 
-from __future__ import annotations
-
 import sys
+lazy from collections.abc import Iterable, Sequence
 
 from ..running import Failure, escape
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
-
-    from ..options import Values
+lazy from ..options import Values
 
 
 def parse_assignments(words: Iterable[str]) -> list[tuple[str, str]]:

@@ -1,20 +1,15 @@
 """`scontrol create|update|delete|show reservation`."""
 
-from __future__ import annotations
-
 import time
+lazy from typing import Any
 
 from protocol.values import format_duration, parse_instant, parse_list
 
 from .. import connection, display
 from ..running import Failure, escape
 from .records import only_name, parse_assignments, print_records
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ..options import Values
+lazy from ..jsonout import print_json
+lazy from ..options import Values
 
 
 def create(words: list[str], options: Values) -> int:
@@ -40,8 +35,6 @@ def delete(words: list[str], options: Values) -> int:
 def show(words: list[str], options: Values) -> int:
     found = [each for each in connection.call("reservations") if not words or each["name"] in words]
     if "json" in options:
-        from ..jsonout import print_json
-
         print_json(reservations=list(map(_as_json, found)))
     elif found:
         print_records(map(_lines, found), options)

@@ -1,8 +1,7 @@
 """`scontrol show node|partition|licenses|config` and `scontrol ping`."""
 
-from __future__ import annotations
-
 import os
+lazy from typing import Any
 
 from protocol import hostlist
 from protocol.values import format_duration
@@ -11,12 +10,8 @@ from .. import connection, node_list
 from ..display import instant, or_null, user_name
 from ..running import Failure, escape, report
 from .records import print_records
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ..options import Values
+lazy from ..jsonout import print_json
+lazy from ..options import Values
 
 _PING_PATIENCE_S = 2.0
 
@@ -181,6 +176,4 @@ def _check_found(what: str, wanted: list[str], found: list[dict[str, Any]]) -> i
 
 
 def _print_json(**sections: object) -> None:
-    from ..jsonout import print_json
-
     print_json(**sections)

@@ -1,9 +1,8 @@
 """`scontrol show job|step` and `scontrol write batch_script`."""
 
-from __future__ import annotations
-
 import os
 import sys
+lazy from typing import Any
 
 from protocol.values import format_duration, format_memory
 
@@ -11,14 +10,11 @@ from .. import connection, job_list
 from ..display import instant, or_null
 from ..running import Failure, escape
 from .records import print_records
+lazy from ..job_json import print_jobs
+lazy from ..jsonout import print_json
+lazy from ..options import Values
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ..options import Values
-
-    Job = dict[str, Any]
+type Job = dict[str, Any]
 
 _COLUMNS = """
     account array_job_id array_max_tasks array_task_id array_task_string batch_flag batch_host
@@ -41,8 +37,6 @@ def show_jobs(words: list[str], options: Values) -> int:
         "planned": "details" in options,
     }
     if options.get("json"):
-        from ..job_json import print_jobs
-
         print_jobs(query)
         return 0
     jobs = job_list.fetch_records(_COLUMNS.split(), **query)
@@ -177,8 +171,6 @@ def show_steps(words: list[str], options: Values) -> int:
     except connection.Refused as error:
         raise Failure(f"slurm_get_job_steps error: {error.message}", bare=True) from None
     if options.get("json"):
-        from ..jsonout import print_json
-
         print_json(steps=steps)
     elif steps:
         print_records(map(_step_lines, steps), options)

@@ -1,19 +1,14 @@
 """`scontrol wait`: return the moment some jobs have all ended."""
 
-from __future__ import annotations
-
 import sys
+lazy from collections.abc import Callable, Iterable, Sequence
+lazy from typing import Any
 
 from ..connection import controller
 from ..job_list import in_batches, split_refs
 from ..running import Failure, escape
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Sequence
-    from typing import Any
-
-    from ..options import Values
+lazy from ..jsonout import print_json
+lazy from ..options import Values
 
 _COLUMNS = ("job", "state", "exit_code", "signal", "cause")
 
@@ -55,8 +50,6 @@ def job_refs(verb: str, words: list[str]) -> list[str]:
 def wait(words: list[str], options: Values) -> int:
     rows = wait_for(job_refs("wait", words))
     if options.get("json"):
-        from ..jsonout import print_json
-
         print_json(jobs=[dict(zip(_COLUMNS, row, strict=True)) for row in rows])
     elif not options.get("quiet"):
         sys.stdout.writelines(

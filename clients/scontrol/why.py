@@ -1,6 +1,7 @@
 """`scontrol why`: what keeps a job from starting, and what would help."""
 
-from __future__ import annotations
+lazy from collections.abc import Iterator
+lazy from typing import Any
 
 from protocol.instants import spelled
 
@@ -8,13 +9,8 @@ from ..connection import call
 from ..display import instant
 from ..running import escape
 from .wait import in_task_order, job_refs
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
-
-    from ..options import Values
+lazy from ..jsonout import print_json
+lazy from ..options import Values
 
 _LABEL_WIDTH = len("To start sooner: ")
 
@@ -26,8 +22,6 @@ def why(words: list[str], options: Values) -> int:
     for part in [*jobs, *(candidate for job in jobs for candidate in job["candidates"])]:
         part["lines"] = [[label, spelled(text, instant)] for label, text in part["lines"]]
     if options.get("json"):
-        from ..jsonout import print_json
-
         print_json(jobs=jobs)
     else:
         print("\n\n".join("\n".join(map(escape, _lines(job))) for job in jobs))

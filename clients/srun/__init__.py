@@ -1,9 +1,8 @@
 """srun: run tasks as a step of a job, or in a job of their own."""
 
-from __future__ import annotations
-
 import os
 import time
+lazy from typing import Any
 
 from .. import connection
 from ..allocation import INTERRUPTS, Allocation, Interrupted, describe, raise_interrupted
@@ -15,12 +14,8 @@ from .options import PARSER
 from .plan import Plan
 from .stream import Stream
 from .tasks import Tasks
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ..options import Values
+lazy from ..options import Values
+lazy from .terminal import Terminal
 
 __all__ = ["PARSER", "main"]
 
@@ -102,8 +97,6 @@ def _run_step(
     tasks, terminal = Tasks(plan, values), None
     tasks.listen_for_signals(limit_s)
     if "pty" in values:
-        from .terminal import Terminal
-
         terminal = Terminal()
     try:
         Stream(plan, command, tasks, terminal).run()

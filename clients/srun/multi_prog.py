@@ -1,7 +1,5 @@
 """The file of --multi-prog: on each line, ranks, a program and its arguments."""
 
-from __future__ import annotations
-
 import os
 import shlex
 

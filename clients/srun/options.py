@@ -1,7 +1,5 @@
 """srun's options, and what they ask of a step."""
 
-from __future__ import annotations
-
 import os
 
 from protocol.values import parse_boolean, parse_count
@@ -9,12 +7,8 @@ from protocol.values import parse_boolean, parse_count
 from .. import job_values as kinds
 from ..allocation import IMMEDIATE
 from ..job_options import JOB_OPTIONS
-from ..options import Ignored, Option, Parser, Unsupported
+from ..options import Ignored, Option, Parser, Unsupported, Values
 from ..submission import merge
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..options import Values
 
 STEP_VARIABLE = "CTLD_STEP"
 

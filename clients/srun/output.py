@@ -1,7 +1,5 @@
 """Writing what the tasks print."""
 
-from __future__ import annotations
-
 import os
 import select
 

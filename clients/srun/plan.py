@@ -1,9 +1,9 @@
 """What each task of a step runs, and where its input and output go."""
 
-from __future__ import annotations
-
 import os
 import sys
+lazy import shutil
+lazy from typing import Any
 
 from protocol import filenames
 from protocol.streams import STDERR, STDOUT
@@ -12,14 +12,10 @@ from ..running import Failure, as_text
 from ..submission import exported_environment
 from .options import STEP_VARIABLE
 from .output import Sink
+lazy from ..options import Values
+lazy from .multi_prog import commands_by_rank
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ..options import Values
-
-    Stream = bytes | None  # A file on the task's node, empty for /dev/null, or None for srun.
+type Stream = bytes | None  # A file on the task's node, empty for /dev/null, or None for srun.
 
 _VERBS = ("open the input file", "open the output file", "open the error file")
 
@@ -59,12 +55,8 @@ class Plan:
 
     def _commands(self, command: list[str]) -> list[list[str]]:
         if "multi_prog" in self._values:
-            from .multi_prog import commands_by_rank
-
             return commands_by_rank(command[0], command[1:], len(self.places))
         if self._values.get("export", "ALL") != "ALL":  # The tasks may not get this PATH.
-            import shutil
-
             return [[shutil.which(command[0]) or command[0], *command[1:]]]
         return [command]
 

@@ -1,22 +1,16 @@
 """srun's end of a step's streams, whose numbering `protocol.streams` describes."""
 
-from __future__ import annotations
-
 import os
 import select
 import time
+lazy from typing import Any
 
 from protocol import streams
 
 from ..lasting import Line
 from .plan import Plan
 from .tasks import Tasks
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from .terminal import Terminal
+lazy from .terminal import Terminal
 
 ANSWER_PATIENCE_S = 10
 LAST_OUTPUT_PATIENCE_S = 30

@@ -1,7 +1,5 @@
 """What srun knows of its tasks, what it says about them, and when it has them stopped."""
 
-from __future__ import annotations
-
 import time
 
 from protocol import hostlist, streams
@@ -10,11 +8,8 @@ from ..allocation import Interrupted
 from ..connection import Refused, Unreachable
 from ..lasting import call_briefly, catch, insist, say, signal
 from ..running import Failure, as_text
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..options import Values
-    from .plan import Plan
+lazy from ..options import Values
+lazy from .plan import Plan
 
 OUT_OF_MEMORY_STATUS = 253
 _LONGEST_ALARM_S = 1e8

@@ -1,7 +1,5 @@
 """The user's terminal, while --pty lends it to a task."""
 
-from __future__ import annotations
-
 import os
 import termios
 import tty

@@ -64,7 +64,7 @@ class RankedReplica:
         self.version = 0  # Rises whenever a pass might decide otherwise than before.
 
     @classmethod
-    async def join(cls, world: World, actor: str) -> "RankedReplica":
+    async def join(cls, world: World, actor: str) -> RankedReplica:
         replica = cls(world, actor, *await subscribe(world, actor))
         world.post.tell(PRIORITY, Rerank())
         return replica

@@ -7,15 +7,13 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import attrs
 import trio
 
 from ctld.actors.post import Post
 from ctld.policy.slices import Sliced
-
-T = TypeVar("T")
 
 TIME_BOUNDS_S = tuple(m * 10.0**e for e in range(-4, 6) for m in (1, 3))
 ANSWER_BOUNDS_S = tuple(ms / 1000 for ms in (1, 3, 10, 20, 30, 40, 50, 70, 100, 300, 1000, 10_000))
@@ -74,7 +72,7 @@ class World:
         yield
         self.count_pass(name, trio.current_time() - began)
 
-    async def run_sliced(self, work: Sliced[T]) -> T:
+    async def run_sliced[T](self, work: Sliced[T]) -> T:
         """Run a pass, letting the other actors run whenever it has had its slice."""
         until = trio.current_time() + self.slice_s
         try:

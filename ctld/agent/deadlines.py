@@ -2,17 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from typing import Generic, TypeVar
 
 from sortedcontainers import SortedList
-
-Key = TypeVar("Key")
 
 SLACK_S = 1e-6
 """Sleeping until a deadline can end a rounding error short of it."""
 
 
-class Deadlines(Generic[Key]):
+class Deadlines[Key]:
     """Keys must be comparable: they break ties, so that the order is the same in every run."""
 
     def __init__(self) -> None:

@@ -108,7 +108,7 @@ class Link:
             for frame in frames:
                 with trio.fail_after(self._heartbeat_s * HEARTBEATS_MISSED):
                     await self._stream.send_all(frame)
-        except (trio.BrokenResourceError, trio.ClosedResourceError, trio.TooSlowError):
+        except trio.BrokenResourceError, trio.ClosedResourceError, trio.TooSlowError:
             self.close("the other side stopped reading")
 
     def _frame(self, packed: list[bytes]) -> bytes:

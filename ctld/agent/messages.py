@@ -8,7 +8,7 @@ Times are durations: no two hosts need agree on the hour.
 """
 
 from enum import StrEnum
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from ctld.agent.launcher.orders import SPOOL_FULL
 
@@ -16,18 +16,17 @@ VERSION = 1
 LAUNCH_FAILED = "Job launch failed: "
 NO_ROOM = LAUNCH_FAILED + SPOOL_FULL
 
-T = TypeVar("T")
 ORDERS: dict[str, type] = {}
 REPORTS: dict[str, type] = {}
 
 
-def order(kind: type[T]) -> type[T]:
+def order[T](kind: type[T]) -> type[T]:
     """Let the controller send this NamedTuple. Its name is its tag."""
     ORDERS[kind.__name__] = kind
     return kind
 
 
-def report(kind: type[T]) -> type[T]:
+def report[T](kind: type[T]) -> type[T]:
     """Let an agent send this NamedTuple. Its name is its tag."""
     REPORTS[kind.__name__] = kind
     return kind

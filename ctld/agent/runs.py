@@ -77,9 +77,9 @@ class Run:
         return codec.encode(_values_of(self))
 
     @classmethod
-    def from_memo(cls, memo: bytes) -> "Run":
+    def from_memo(cls, memo: bytes) -> Run:
         builders = (codec.builder(field.type) for field in attrs.fields(cls))
-        return cls(*map(operator.call, builders, codec.unpack(memo)))
+        return cls(*map(operator.call, builders, codec.unpack(memo), strict=False))
 
     @property
     def id(self) -> RunId:

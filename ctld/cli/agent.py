@@ -4,9 +4,10 @@ import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+lazy import trio
 
 from clients.running import Failure
 from ctld.agent import files
@@ -20,9 +21,13 @@ from ctld.cli.controller import (
     make_state_folder,
 )
 from protocol.paths import LOG_URL_NAME
-
-if TYPE_CHECKING:
-    from ctld.agent.remote.membership import Membership
+lazy from ctld.agent import diagnostics
+lazy from ctld.agent.remote import membership, tokens
+lazy from ctld.agent.remote.daemon import serve
+lazy from ctld.agent.remote.greetings import Denied
+lazy from ctld.agent.remote.identity import Keyring
+lazy from ctld.agent.remote.membership import Membership
+lazy from ctld.server import process
 
 TOKEN_VARIABLE = "CTLD_JOIN_TOKEN"
 
@@ -67,11 +72,6 @@ def agent(
 
 
 def _join(folder: Path, text: str) -> None:
-    import trio
-
-    from ctld.agent.remote import membership, tokens
-    from ctld.agent.remote.identity import Keyring
-
     try:
         token = tokens.parse_token(text)
     except ValueError as error:
@@ -92,18 +92,13 @@ def _join(folder: Path, text: str) -> None:
 
 
 def _claim(folder: Path) -> int:
-    from ctld.server import process
-
     lock = process.claim(folder)
     if lock is None:
         raise Failure(f"ctld is already running in {folder}: 'ctld stop' ends it")
     return lock
 
 
-def _load(folder: Path) -> "Membership":
-    from ctld.agent.remote.identity import Keyring
-    from ctld.agent.remote.membership import Membership
-
+def _load(folder: Path) -> Membership:
     keyring = Keyring(folder)
     try:
         return Membership(keyring, *keyring.load())
@@ -112,12 +107,6 @@ def _load(folder: Path) -> "Membership":
 
 
 def _run(folder: Path, json_diagnostics: bool, ready: Callable[[], None]) -> None:
-    import trio
-
-    from ctld.agent import diagnostics
-    from ctld.agent.remote.daemon import serve
-    from ctld.agent.remote.greetings import Denied
-
     membership = _load(folder)
     _claim(folder)
     diagnostics.set_up(json_diagnostics)

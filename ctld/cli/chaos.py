@@ -4,14 +4,15 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+lazy from rich.console import Console
+lazy from rich.progress import track
 
 from ctld.cli.common import Json, fail, reporting_failures
-
-if TYPE_CHECKING:
-    from ctld.sim.chaos.run import Report
+lazy from ctld.sim.chaos.batch import Tally, run_seeds
+lazy from ctld.sim.chaos.run import Report
 
 
 def chaos(
@@ -26,11 +27,6 @@ def chaos(
 ) -> None:
     """Run the real actors and agents through seeded faults, and check every invariant."""
     wanted = _parse_seeds(seeds)
-    from rich.console import Console
-    from rich.progress import track
-
-    from ctld.sim.chaos.batch import Tally, run_seeds
-
     tally, console = Tally(), Console(stderr=True)
     reports = run_seeds(wanted, processes or len(os.sched_getaffinity(0)), failures)
     with reporting_failures():
@@ -54,7 +50,7 @@ def _parse_seeds(text: str) -> range:
     return seeds
 
 
-def _describe(report: "Report") -> str:
+def _describe(report: Report) -> str:
     lines = [f"Seed {report.seed} broke the rule that {r}: {why}" for r, why in report.violations]
     lines.append(f"  Repeat it: ctld chaos --seeds {report.seed}")
     lines.append(f"  Read its log: ctld replay --state-dir {report.saved_in}")

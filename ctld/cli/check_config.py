@@ -1,26 +1,23 @@
 """`ctld check-config`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy import json
 
 import typer
 
 from clients.running import escape, warn
 from ctld.cli.common import Json, fail
-
-if TYPE_CHECKING:
-    from ctld.model.config import Config
+lazy from ctld.config.advice import advice, unweighted_priorities
+lazy from ctld.config.load import ConfigError, load
+lazy from ctld.model.config import Config
+lazy from protocol.hostlist import expand
 
 
 def check_config(
     file: Annotated[Path, typer.Argument(help="A slurm.conf.")], as_json: Json = False
 ) -> None:
     """List a configuration's errors and ignored keys, and count what it describes."""
-    import json
-
-    from ctld.config.advice import advice, unweighted_priorities
-    from ctld.config.load import ConfigError, load
-
     try:
         config, ignored = load(file, fallback=None)
     except ConfigError as error:
@@ -41,9 +38,7 @@ def check_config(
     print(escape(f"{file}: OK, " + " ".join(f"{name}={n}" for name, n in counts.items())))
 
 
-def _count(config: "Config") -> dict[str, int]:
-    from protocol.hostlist import expand
-
+def _count(config: Config) -> dict[str, int]:
     cpus = [group.cpus for group in config.nodes for _ in expand(group.names)]
     return {"nodes": len(cpus), "cpus": sum(cpus), "partitions": len(config.partitions)}
 

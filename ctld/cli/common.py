@@ -10,6 +10,7 @@ import typer
 
 from clients.running import Failure, report
 from protocol.paths import SOCKET_NAME, SOCKET_VARIABLE, default_state_dir
+lazy from clients.connection import Connection
 
 StateDir = Annotated[
     Path | None,
@@ -30,11 +31,9 @@ def state_folder(given: Path | None) -> Path:
 
 def is_listening(folder: Path) -> bool:
     """The socket's file alone may be one that a crash has left."""
-    from clients.connection import Connection
-
     try:
         Connection(str(folder / SOCKET_NAME)).close()
-    except (FileNotFoundError, ConnectionRefusedError):
+    except FileNotFoundError, ConnectionRefusedError:
         return False
     return True
 

@@ -16,6 +16,11 @@ from ctld.agent import files
 from ctld.cli import daemon, supervision
 from ctld.cli.common import StateDir, fail, is_listening, reporting_failures, state_folder
 from protocol import hostlist, paths
+lazy from ctld.agent import shutdown
+lazy from ctld.config.load import ConfigError, host_name, load
+lazy from ctld.log.interface import LogError
+lazy from ctld.log.opening import open_reader, shared_url
+lazy from ctld.server import controller
 
 DIAGNOSTICS_NAME = "ctld.log"
 CHOICES_NAME = "started-with.json"
@@ -107,8 +112,6 @@ def stop(
     ] = False,
 ) -> None:
     """Stop the controller or the agent. Jobs run on, and a controller's agent leaves once idle."""
-    from ctld.agent import shutdown
-
     folder = state_folder(state_dir)
     if not folder.is_dir():
         fail(f"there is no state folder at {folder}")
@@ -158,16 +161,12 @@ def _last_choices(folder: Path) -> Choices | None:
         return Choices(**json.loads((folder / CHOICES_NAME).read_text()))
     except FileNotFoundError:
         return None
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise Failure(f"{folder / CHOICES_NAME} is damaged: give --config again") from None
 
 
 def _first_choices(folder: Path) -> Choices:
     """A restored log of a whole cluster must not have its jobs run on this one machine."""
-    from ctld.config.load import load
-    from ctld.log.interface import LogError
-    from ctld.log.opening import open_reader
-
     # With no log there is nothing to lose, and the start itself reports a damaged one.
     with contextlib.suppress(LogError), open_reader(folder) as reader:
         logged = reader.state_at(reader.last_seq()).cluster.config_on_file
@@ -189,8 +188,6 @@ def _remember(folder: Path, choices: Choices) -> None:
 
 def _check_config(choices: Choices) -> tuple[set[str], bool]:
     """Lists the ignored keys. Gives the names of the nodes, and whether agents can dial in."""
-    from ctld.config.load import ConfigError, load
-
     try:
         config, ignored = load(choices.path)
     except ConfigError as error:
@@ -203,9 +200,6 @@ def _check_config(choices: Choices) -> tuple[set[str], bool]:
 
 def _runs_jobs_here(folder: Path, node_names: set[str]) -> bool:
     """Where a standby can take over, a node's agent must not depend on the controller beside it."""
-    from ctld.config.load import host_name
-    from ctld.log.opening import shared_url
-
     is_a_node = not node_names.isdisjoint((host_name(), os.uname().nodename, "localhost"))
     return is_a_node and (len(node_names) == 1 or shared_url(folder) is None)
 
@@ -213,8 +207,6 @@ def _runs_jobs_here(folder: Path, node_names: set[str]) -> bool:
 def _run(
     folder: Path, choices: Choices, nodes: Any, as_json: bool, ready: Callable[[], None]
 ) -> None:
-    from ctld.server import controller
-
     def remember_and_tell() -> None:
         _remember(folder, choices)
         supervision.start_afresh_on_signal("serve", folder, as_json)

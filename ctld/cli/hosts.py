@@ -11,6 +11,8 @@ from clients.running import Failure, escape
 from ctld.cli.common import Json, reporting_failures
 from ctld.cli.stored import reading_option
 from protocol import hostlist
+lazy from ctld.agent.remote import tokens
+lazy from protocol.values import format_instant, parse_duration_s
 
 Hosts = Annotated[str, typer.Argument(metavar="HOSTS", help="A name, or a list such as n[1-64].")]
 
@@ -27,9 +29,6 @@ def token(
     as_json: Json = False,
 ) -> None:
     """Print the command by which a host joins the cluster. Its token works once."""
-    from ctld.agent.remote import tokens
-    from protocol.values import parse_duration_s
-
     with reporting_failures():
         with reading_option("--lifetime"):
             lifetime_s = parse_duration_s(lifetime) or 0
@@ -51,8 +50,6 @@ def token(
 
 def hosts(as_json: Json = False) -> None:
     """List the hosts that have joined, and those whose tokens are waiting."""
-    from protocol.values import format_instant
-
     with reporting_failures():
         listed = connection.call("hosts")
     if as_json:

@@ -3,7 +3,9 @@
 import sys
 import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy import json
+lazy import pwd
 
 import typer
 
@@ -12,9 +14,14 @@ from ctld.cli import help_pages, log_upkeep
 from ctld.cli.common import Json, StateDir, state_folder
 from ctld.cli.stored import reading_option, reporting_log_failures
 from protocol.values import format_instant, is_number, parse_list
-
-if TYPE_CHECKING:
-    from ctld.log.listing import Filter, Logged
+lazy from clients.job_list import split_refs
+lazy from clients.options import match_word
+lazy from ctld.commands.targets import parse_ref
+lazy from ctld.log import listing
+lazy from ctld.log.listing import Filter, Logged, as_plain, event_types
+lazy from ctld.log.opening import open_reader
+lazy from ctld.queries.narration import describe
+lazy from protocol.hostlist import expand
 
 _FOLLOW_PAUSE_S = 0.1
 
@@ -46,9 +53,6 @@ def log(
     if context.invoked_subcommand:
         context.obj = state_dir
         return
-    from ctld.log import listing
-    from ctld.log.opening import open_reader
-
     if follow and until:
         raise typer.BadParameter("--follow and --until exclude each other")
     show = _json_line if as_json else _readable_line
@@ -72,13 +76,7 @@ def log(
             _print(events.until(reader.last_seq()), show)
 
 
-def _filter(jobs: list[str], users: list[str], nodes: list[str], types: list[str]) -> "Filter":
-    from clients.job_list import split_refs
-    from clients.options import match_word
-    from ctld.commands.targets import parse_ref
-    from ctld.log.listing import Filter, event_types
-    from protocol.hostlist import expand
-
+def _filter(jobs: list[str], users: list[str], nodes: list[str], types: list[str]) -> Filter:
     with reading_option("--job"):
         refs = tuple(map(parse_ref, split_refs(",".join(jobs))))
     with reading_option("--node"):
@@ -90,15 +88,13 @@ def _filter(jobs: list[str], users: list[str], nodes: list[str], types: list[str
 
 
 def _uid(user: str) -> int | None:
-    import pwd
-
     try:
         return int(user) if is_number(user) else pwd.getpwnam(user).pw_uid
     except KeyError:
         return None  # The log may be another machine's.
 
 
-def _print(events: Iterable["Logged"], show: Callable[["Logged"], str]) -> int:
+def _print(events: Iterable[Logged], show: Callable[[Logged], str]) -> int:
     count = 0
     for logged in events:
         sys.stdout.write(f"{show(logged)}\n")
@@ -107,19 +103,13 @@ def _print(events: Iterable["Logged"], show: Callable[["Logged"], str]) -> int:
     return count
 
 
-def _readable_line(logged: "Logged") -> str:
-    from ctld.queries.narration import describe
-
+def _readable_line(logged: Logged) -> str:
     at, kind = logged.entry.time, type(logged.event).__name__
     when = f"{format_instant(at)}.{int(at % 1 * 1000):03}"
     return f"{logged.seq:>7} {when} {kind:<14} {escape(describe(logged.event))}"
 
 
-def _json_line(logged: "Logged") -> str:
-    import json
-
-    from ctld.log.listing import as_plain
-
+def _json_line(logged: Logged) -> str:
     return json.dumps(as_plain(logged))
 
 

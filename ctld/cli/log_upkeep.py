@@ -10,6 +10,10 @@ import typer
 from clients.running import Failure
 from ctld.cli.common import StateDir, state_folder
 from ctld.cli.stored import ask_controller, reading_option, reporting_log_failures
+lazy from ctld.log import copying
+lazy from ctld.log.copying import back_up, use_shared
+lazy from ctld.log.listing import last_seq_before
+lazy from ctld.log.opening import open_log, open_reader
 
 NewFolder = Annotated[Path, typer.Argument(metavar="NEW_STATE_DIR", help="A new or empty folder.")]
 Url = Annotated[str, typer.Argument(metavar="URL", help="postgresql://USER@HOST/DATABASE")]
@@ -20,16 +24,12 @@ def backup(target: NewFolder, state_dir: StateDir = None) -> None:
 
     The copy is a state folder: 'ctld start' and 'ctld replay' take it as --state-dir.
     """
-    from ctld.log.copying import back_up
-
     with reporting_log_failures():
         print(f"Copied the log up to event {back_up(state_folder(state_dir), target)} to {target}")
 
 
 def export(context: typer.Context, target: NewFolder, state_dir: StateDir = None) -> None:
     """Write a copy that replays, with no scripts, environments, paths or real names."""
-    from ctld.log import copying
-
     with reporting_log_failures():
         print(f"Exported {copying.export(_folder(context, state_dir), target)} events to {target}")
 
@@ -44,9 +44,6 @@ def prune(
     state_dir: StateDir = None,
 ) -> None:
     """Archive old events and drop them. The present and sacct's records stay as they are."""
-    from ctld.log.copying import back_up
-    from ctld.log.opening import open_log
-
     if bool(archive) == discard:
         raise typer.BadParameter("give either --archive or --discard")
     folder = _folder(context, state_dir)
@@ -63,9 +60,6 @@ def prune(
 
 def _last_to_prune(folder: Path, before: str) -> int:
     """A commit stays or goes whole."""
-    from ctld.log.listing import last_seq_before
-    from ctld.log.opening import open_reader
-
     with open_reader(folder) as reader:
         with reading_option("--before"):
             seq = last_seq_before(reader, before, time.time())
@@ -78,8 +72,6 @@ def _last_to_prune(folder: Path, before: str) -> int:
 
 def salvage(context: typer.Context, target: NewFolder, state_dir: StateDir = None) -> None:
     """Copy what precedes any damage to the events, and rebuild snapshots and sacct's records."""
-    from ctld.log import copying
-
     with reporting_log_failures():
         saved = copying.salvage(_folder(context, state_dir), target)
     print(f"Salvaged the events up to {saved.last_seq} into {target}")
@@ -103,8 +95,6 @@ def salvage(context: typer.Context, target: NewFolder, state_dir: StateDir = Non
 
 def move(context: typer.Context, url: Url, state_dir: StateDir = None) -> None:
     """Move the log of a stopped controller to PostgreSQL."""
-    from ctld.log import copying
-
     folder = _folder(context, state_dir)
     with reporting_log_failures():
         last = copying.move(folder, url)
@@ -113,8 +103,6 @@ def move(context: typer.Context, url: Url, state_dir: StateDir = None) -> None:
 
 def use(context: typer.Context, url: Url, state_dir: StateDir = None) -> None:
     """Make a new state folder use a log in PostgreSQL: for a standby, or a new cluster."""
-    from ctld.log.copying import use_shared
-
     folder = _folder(context, state_dir)
     with reporting_log_failures():
         use_shared(folder, url)

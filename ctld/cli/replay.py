@@ -5,9 +5,11 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy import tempfile
 
 import typer
+lazy import trio
 
 from clients.running import warn
 from ctld.cli.common import StateDir, fail, state_folder
@@ -15,10 +17,10 @@ from ctld.cli.stored import reading_option, reporting_log_failures
 from ctld.cli.verification import verify_folder
 from protocol.paths import SOCKET_NAME, SOCKET_VARIABLE
 from protocol.values import format_instant, is_number
-
-if TYPE_CHECKING:
-    from ctld.log.reader import Reader
-    from ctld.sim.replay import Instant
+lazy from ctld.log.listing import last_seq_by, parse_time
+lazy from ctld.log.opening import open_reader
+lazy from ctld.log.reader import Reader
+lazy from ctld.sim.replay import Instant, serve_during
 
 COMMANDS = ("squeue", "sinfo", "sprio", "sshare", "sacct", "scontrol", "sacctmgr", "seff")
 # By module, since the squeue on PATH may be Slurm's.
@@ -51,8 +53,6 @@ def replay(
 
     Example: ctld replay --until 14:30 -- scontrol why 7
     """
-    from ctld.log.opening import open_reader
-
     if command and Path(command[0]).name not in COMMANDS:
         fail(f"a replay is read-only, and runs only {', '.join(COMMANDS)}: not {command[0]}")
     folder = state_folder(state_dir)
@@ -70,10 +70,7 @@ def replay(
     print(f"After event {state.seq}, at {format_instant(instant.now)}: {counts}")
 
 
-def _open(reader: "Reader", until: str | None) -> "Instant":
-    from ctld.log.listing import last_seq_by, parse_time
-    from ctld.sim.replay import Instant
-
+def _open(reader: Reader, until: str | None) -> Instant:
     gc.disable()  # The state has no cycles, and scanning it as it grows would double the time.
     if until is None:
         return Instant(reader, reader.last_seq())
@@ -88,13 +85,7 @@ def _open(reader: "Reader", until: str | None) -> "Instant":
     return Instant(reader, seq, min(last, now))
 
 
-def _run(instant: "Instant", command: list[str]) -> int:
-    import tempfile
-
-    import trio
-
-    from ctld.sim.replay import serve_during
-
+def _run(instant: Instant, command: list[str]) -> int:
     client = [sys.executable, "-P", "-c", _CLIENT.format(Path(command[0]).name), *command[1:]]
     with tempfile.TemporaryDirectory(prefix="ctld-replay-") as folder:
         socket = Path(folder, SOCKET_NAME)

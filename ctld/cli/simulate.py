@@ -2,11 +2,17 @@
 
 from pathlib import Path
 from typing import Annotated
+lazy import json
 
 import typer
 
 from ctld.cli import simulating
 from ctld.cli.common import Json, fail
+lazy from ctld.sim.report import write_report
+lazy from ctld.sim.staging import stage
+lazy from ctld.sim.summary import summarise
+lazy from ctld.sim.tables import causes_tables, summary_table
+lazy from ctld.sim.traces import read_trace
 
 
 def simulate(
@@ -22,13 +28,6 @@ def simulate(
     report: simulating.ReportFile = None,
 ) -> None:
     """Run a workload through the real scheduler, on a virtual clock."""
-    import json
-
-    from ctld.sim.staging import stage
-    from ctld.sim.summary import summarise
-    from ctld.sim.tables import causes_tables, summary_table
-    from ctld.sim.traces import read_trace
-
     with simulating.simulating(report):
         read = read_trace(trace)
         workload, notes = stage(read, config, accounts)
@@ -47,8 +46,6 @@ def simulate(
         else:
             simulating.show(notes, tables)
         if report:
-            from ctld.sim.report import write_report
-
             title = f"{trace.name} under {config.name if config else 'the default policy'}"
             write_report(report, title, notes, tables, {"Simulated": course}, read.is_dated)
 

@@ -10,18 +10,22 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy import multiprocessing
 
 import typer
+lazy from rich.console import Console
+lazy from rich.progress import Progress
 
 from clients.running import Failure, escape, warn
 from ctld.cli.stored import reporting_log_failures
-
-if TYPE_CHECKING:
-    from ctld.sim.comparison import LeftOut
-    from ctld.sim.records import Course
-    from ctld.sim.tables import Table
-    from ctld.sim.workload import Causes, Workload
+lazy from ctld.config.load import ConfigError
+lazy from ctld.sim.alternative import idle_settings
+lazy from ctld.sim.comparison import LeftOut
+lazy from ctld.sim.records import Course
+lazy from ctld.sim.simulation import Simulation
+lazy from ctld.sim.tables import Table
+lazy from ctld.sim.workload import Causes, Unusable, Workload
 
 _WIDEST_TABLE = 100
 
@@ -37,9 +41,6 @@ ReportFile = Annotated[
 @contextlib.contextmanager
 def simulating(report: Path | None) -> Iterator[None]:
     """Ends the command with a message on bad input, and before a long run if it would be lost."""
-    from ctld.config.load import ConfigError
-    from ctld.sim.workload import Unusable
-
     gc.freeze()
     gc.set_threshold(100_000, 50, 1_000_000)  # Records pile up, and have no cycles.
     with reporting_log_failures():
@@ -67,35 +68,24 @@ def progress(what: str, total: int) -> Iterator[Callable[[int], None]]:
     if not sys.stderr.isatty():
         yield lambda done: None
         return
-    from rich.console import Console
-    from rich.progress import Progress
-
     with Progress(console=Console(stderr=True), transient=True, refresh_per_second=4) as bars:
         bar = bars.add_task(what, total=total)
         yield lambda done: bars.update(bar, completed=done)
 
 
-def warn_of_idle_settings(workload: "Workload", config: Path | None) -> None:
+def warn_of_idle_settings(workload: Workload, config: Path | None) -> None:
     """Else a result that no job moves would be taken for the setting's effect."""
-    from ctld.sim.alternative import idle_settings
-
     for warning in idle_settings(workload, config):
         warn(f"ctld: warning: {warning}")
 
 
-def play(workload: "Workload", jobs: int) -> "Course":
-    from ctld.sim.simulation import Simulation
-
+def play(workload: Workload, jobs: int) -> Course:
     with progress("Simulating", jobs) as advance:
         return Simulation(workload).run(advance)
 
 
-def play_both(first: "Workload", second: "Workload", jobs: int) -> tuple["Course", "Course"]:
+def play_both(first: Workload, second: Workload, jobs: int) -> tuple[Course, Course]:
     """At the same time. A fork has the first workload without its being sent."""
-    import multiprocessing
-
-    from ctld.sim.simulation import Simulation
-
     context, parent = multiprocessing.get_context("fork"), os.getpid()
     reader, writer = context.Pipe(duplex=False)
 
@@ -118,11 +108,11 @@ def play_both(first: "Workload", second: "Workload", jobs: int) -> tuple["Course
         raise Failure("one of the two simulations has died, perhaps for lack of memory") from None
 
 
-def left_out(course: "Course | LeftOut") -> dict[str, "Causes"]:
+def left_out(course: Course | LeftOut) -> dict[str, Causes]:
     return {"Jobs refused": course.refused, "Jobs that would wait for ever": course.stuck}
 
 
-def causes_json(kinds: Mapping[str, "Causes"]) -> dict[str, object]:
+def causes_json(kinds: Mapping[str, Causes]) -> dict[str, object]:
     found: dict[str, object] = {}
     for name, causes in kinds.items():
         found[name] = causes.total
@@ -133,12 +123,12 @@ def causes_json(kinds: Mapping[str, "Causes"]) -> dict[str, object]:
     return found
 
 
-def show(notes: Iterable[str], tables: Iterable["Table"]) -> None:
+def show(notes: Iterable[str], tables: Iterable[Table]) -> None:
     blocks = [list(map(escape, notes)), *map(_lines, tables)]
     print("\n\n".join("\n".join(lines) for lines in blocks if lines))
 
 
-def _lines(table: "Table") -> list[str]:
+def _lines(table: Table) -> list[str]:
     rows = [list(map(escape, row)) for row in (table.header, *table.rows)]
     widths = _widths(rows)
     room = _WIDEST_TABLE - sum(widths[table.text_columns :]) - 2 * (len(widths) - 1)

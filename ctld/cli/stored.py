@@ -9,14 +9,15 @@ from typing import Any
 
 from clients.running import SIGPIPE_STATUS, Failure
 from ctld.cli.common import is_listening, reporting_failures
-from protocol.paths import LOG_URL_NAME, SOCKET_NAME
+from protocol.paths import LOG_URL_NAME, SOCKET_NAME, SOCKET_VARIABLE
+lazy from clients.connection import Controller
+lazy from ctld.commands.registry import Refusal
+lazy from ctld.log.interface import LogError
+lazy from ctld.log.mark import MARK_NAME
 
 
 @contextlib.contextmanager
 def reporting_log_failures() -> Iterator[None]:
-    from ctld.log.interface import LogError
-    from ctld.log.mark import MARK_NAME
-
     with reporting_failures():
         try:
             yield
@@ -36,8 +37,6 @@ def reporting_log_failures() -> Iterator[None]:
 
 @contextlib.contextmanager
 def reading_option(name: str) -> Iterator[None]:
-    from ctld.commands.registry import Refusal
-
     try:
         yield
     except (ValueError, Refusal) as error:
@@ -46,9 +45,6 @@ def reading_option(name: str) -> Iterator[None]:
 
 def ask_controller(folder: Path, op: str, **fields: object) -> Any:
     """The last page of the reply, in a list. The list is empty if no controller listens there."""
-    from clients.connection import Controller
-    from protocol.paths import SOCKET_VARIABLE
-
     if not is_listening(folder):
         return []
     os.environ[SOCKET_VARIABLE] = str(folder / SOCKET_NAME)

@@ -5,6 +5,8 @@ import signal
 import socket
 from pathlib import Path
 
+lazy from ctld.agent.spool import python_running
+
 
 def tell_ready() -> None:
     """systemd's Type=notify. Only the first call speaks, and no child inherits the address."""
@@ -19,8 +21,6 @@ def start_afresh_on_signal(subcommand: str, folder: Path, as_json: bool) -> None
 
     Nothing is tidied first: to the daemon it is a crash, which loses nothing.
     """
-    from ctld.agent.spool import python_running
-
     command = [*python_running("ctld.cli.main"), subcommand, "--state-dir", str(folder)]
     command += ["--json-diagnostics"] * as_json
 

@@ -3,14 +3,13 @@
 from pathlib import Path
 
 from ctld.cli.stored import ask_controller
+lazy from ctld.log.checking import Live, verify
+lazy from ctld.log.opening import open_reader
+lazy from ctld.policy.wording import plural
 
 
 def verify_folder(folder: Path) -> str:
     """Says what was compared. Raises `LogError` at the first difference."""
-    from ctld.log.checking import Live, verify
-    from ctld.log.opening import open_reader
-    from ctld.policy.wording import plural
-
     with open_reader(folder) as reader:
         live = next((Live(*reply) for reply in ask_controller(folder, "digest")), None)
         found = verify(reader, live)

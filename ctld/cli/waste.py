@@ -2,12 +2,17 @@
 
 import time
 from typing import Annotated, Any
+lazy import json
+lazy import os
 
 import typer
 
 from clients.running import Failure
 from ctld.cli.common import Json, StateDir, reporting_failures
 from protocol.values import parse_instant
+lazy from clients import connection
+lazy from clients.tables import render_table
+lazy from protocol.paths import SOCKET_NAME, SOCKET_VARIABLE
 
 _MB_S_IN_A_GB_HOUR = 1024 * 3600
 _COLUMNS = {
@@ -32,13 +37,6 @@ def waste(
 
     ReqMem, MaxRSS and PriorityBought are means over the user's jobs.
     """
-    import json
-    import os
-
-    from clients import connection
-    from clients.tables import render_table
-    from protocol.paths import SOCKET_NAME, SOCKET_VARIABLE
-
     if state_dir:
         os.environ[SOCKET_VARIABLE] = str(state_dir / SOCKET_NAME)
     with reporting_failures():

@@ -1,17 +1,20 @@
 """`ctld whatif`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy import json
 
 import typer
 
 from ctld.cli import simulating
 from ctld.cli.common import Json, StateDir, fail, state_folder
 from protocol.values import format_instant
-
-if TYPE_CHECKING:
-    from ctld.sim.comparison import Comparison
-    from ctld.sim.past import Past
+lazy from ctld.log.opening import open_reader
+lazy from ctld.sim import tables
+lazy from ctld.sim.alternative import idle_partitions, under
+lazy from ctld.sim.comparison import Comparison, compare
+lazy from ctld.sim.past import Past, read_past
+lazy from ctld.sim.report import write_report
 
 _GROUPS_PRINTED = 20
 _GROUPS_REPORTED = 2000
@@ -34,12 +37,6 @@ def whatif(
 
     It never writes to the state folder, and the controller need not run.
     """
-    import json
-
-    from ctld.sim import tables
-    from ctld.sim.alternative import idle_partitions, under
-    from ctld.sim.comparison import compare
-
     with simulating.simulating(report):
         workload, happened, pruned_seq = _read(state_folder(state_dir))
         changed = under(workload, config, accounts) if config or accounts else None
@@ -65,8 +62,6 @@ def whatif(
         else:
             simulating.show(notes, first + tables.group_tables(comparison, _GROUPS_PRINTED))
         if report:
-            from ctld.sim.report import write_report
-
             names = " and ".join(path.name for path in (config, accounts) if path)
             title = f"What if the cluster had run under {names or 'the same policy'}"
             shown = first + tables.group_tables(comparison, _GROUPS_REPORTED)
@@ -74,10 +69,7 @@ def whatif(
             write_report(report, title, notes, shown, courses, is_dated=True)
 
 
-def _read(folder: Path) -> "Past":
-    from ctld.log.opening import open_reader
-    from ctld.sim.past import read_past
-
+def _read(folder: Path) -> Past:
     with (
         open_reader(folder) as reader,
         simulating.progress("Reading", reader.last_seq()) as advance,
@@ -91,7 +83,7 @@ def _read(folder: Path) -> "Past":
     return past
 
 
-def _plain(comparison: "Comparison") -> dict[str, object]:
+def _plain(comparison: Comparison) -> dict[str, object]:
     parts = comparison._asdict()
     groups = parts.pop("groups")
     del parts["left_out"]

@@ -6,7 +6,7 @@ value for it has changed too.
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 
@@ -19,8 +19,6 @@ from ctld.model.keys.partition import with_one_default
 from ctld.model.nodes import NodeStatus
 from ctld.model.state import State
 from protocol import codec, hostlist
-
-T = TypeVar("T", Config, Partition)
 
 
 @codec.record
@@ -45,7 +43,7 @@ def _configure(state: State, command: Configure, context: Context) -> Decision:
     return Decision(itertools.chain([Configured(config, on_file)], changes))
 
 
-def _merge(was_on_file: T, in_force: T, on_file: T) -> T:
+def _merge[T: (Config, Partition)](was_on_file: T, in_force: T, on_file: T) -> T:
     changes: dict[str, Any] = {
         name: value
         for name, value in attrs.asdict(on_file, recurse=False).items()

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -12,10 +12,6 @@ from ctld.model.history import GrowingHistory
 from ctld.model.jobs import Job
 from ctld.model.state import State
 from ctld.policy.catalog import Catalog
-
-C = TypeVar("C")
-E = TypeVar("E", bound=Event)
-
 
 NO_BLOBS: Mapping[bytes, bytes] = MappingProxyType({})
 
@@ -71,8 +67,8 @@ class Decision:
     blobs: Mapping[bytes, bytes] = NO_BLOBS  # By `blob_digest`.
 
 
-Decide = Callable[[State, C, Context], Decision]
-Follow = Callable[[State, E, Context], Iterable[Event]]
+type Decide[C] = Callable[[State, C, Context], Decision]
+type Follow[E: Event] = Callable[[State, E, Context], Iterable[Event]]
 
 
 class Alarm(NamedTuple):
@@ -86,14 +82,14 @@ FOLLOWERS: dict[type[Event], list[Follow[Any]]] = {}
 ALARMS: list[Alarm] = []
 
 
-def decides(kind: type[C], op: str = "") -> Callable[[Decide[C]], Decide[C]]:
+def decides[C](kind: type[C], op: str = "") -> Callable[[Decide[C]], Decide[C]]:
     """Register how a command is decided. Clients can send only one that has an `op`."""
     if op:
         CLIENT_COMMANDS[op] = kind
     return lambda decide: DECIDERS.setdefault(kind, decide)
 
 
-def follows(*kinds: type[Event]) -> Callable[[Follow[E]], Follow[E]]:
+def follows[E: Event](*kinds: type[Event]) -> Callable[[Follow[E]], Follow[E]]:
     """Register a rule that gives the consequences of events, for the same log entry.
 
     Rules run once all of the command's own events are applied, and then for the events of other

@@ -20,6 +20,7 @@ from ctld.model.events import Entry, decode_entries, encode_entries
 from ctld.model.fold import apply_entry
 from ctld.model.state import State
 from protocol.paths import LOG_URL_NAME
+lazy from ctld.log.postgres import PostgresDatabase
 
 _EVENTS_BETWEEN_SNAPSHOTS = 100_000
 _ROWS_IN_A_READ = {"blobs": 20, "snapshot_parts": 10, "commits": 200}
@@ -48,8 +49,6 @@ def back_up(state_dir: Path, target: Path) -> int:
 def use_shared(state_dir: Path, url: str) -> None:
     """Point a folder that has no log at a database. If that has none, it gets an empty one."""
     checked_url(url)
-    from ctld.log.postgres import PostgresDatabase
-
     state_dir.mkdir(0o755, parents=True, exist_ok=True)
     with contextlib.closing(Mark(state_dir)), contextlib.closing(PostgresDatabase(url)) as db:
         if (state_dir / sqlite.DATABASE_NAME).exists():
@@ -63,8 +62,6 @@ def use_shared(state_dir: Path, url: str) -> None:
 def move(state_dir: Path, url: str) -> int:
     """One transaction copies the log, and then the folder points at the copy."""
     checked_url(url)
-    from ctld.log.postgres import PostgresDatabase
-
     if shared_url(state_dir):
         raise LogError(f"The log of {state_dir} is in PostgreSQL already.")
     with (
@@ -156,8 +153,6 @@ def _copies(source: Database, tables: Iterable[str]) -> Iterator[Statement]:
 
 
 def _copy_shared(source: Database, target: Path) -> None:
-    from ctld.log.postgres import PostgresDatabase
-
     assert isinstance(source, PostgresDatabase)
     with source.transaction(), sqlite.drafting(target) as db:
         db.commit(schema.creation(sqlite.COLUMN_TYPES))

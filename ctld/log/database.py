@@ -2,9 +2,8 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
-T = TypeVar("T")
 Row = tuple[Any, ...]
 Statement = tuple[str, Sequence[Any]]
 
@@ -34,7 +33,7 @@ def scan(db: Database, table: str, key: str, size: int) -> Iterator[list[Row]]:
         rows = db.rows(onward, *rows[-1][:width])
 
 
-def batches(items: Sequence[T], size: int = _ROWS_IN_A_STATEMENT) -> Iterator[Sequence[T]]:
+def batches[T](items: Sequence[T], size: int = _ROWS_IN_A_STATEMENT) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 

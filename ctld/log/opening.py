@@ -10,6 +10,7 @@ from ctld.log.interface import Log, LogError
 from ctld.log.mark import Mark, read_mark
 from ctld.log.reader import Reader
 from protocol.paths import LOG_URL_NAME
+lazy from ctld.log.standby import Standby, connect_to_log
 
 # A log up to this size is read whole at each start. A larger one is checked as it is used.
 CHECKED_WHOLE_BYTES = 32 << 20
@@ -42,8 +43,6 @@ def open_log(state_dir: Path) -> Log:
 def open_reader(state_dir: Path) -> Reader:
     """It never writes, and works whether or not a controller runs. Raises `LogError`."""
     if url := shared_url(state_dir):
-        from ctld.log.standby import connect_to_log
-
         return Reader(connect_to_log(url))
     return sqlite.open_checked(state_dir)
 
@@ -66,8 +65,6 @@ def _open_local(state_dir: Path) -> Log:
 
 
 def _lead_now(state_dir: Path, url: str) -> Log:
-    from ctld.log.standby import Standby
-
     with contextlib.ExitStack() as on_failure:
         log = on_failure.enter_context(contextlib.closing(Standby(state_dir, url))).step()
         if log is None:

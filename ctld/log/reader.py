@@ -170,7 +170,7 @@ class Reader:
             try:
                 ((data,),) = self.db.rows(sql, stored.seq, part)
                 yield zlib.decompress(data)
-            except (ValueError, TypeError, zlib.error):
+            except ValueError, TypeError, zlib.error:
                 what = f"part {part} of the snapshot at event {stored.seq} is missing or altered"
                 raise self.damaged(what) from None
 

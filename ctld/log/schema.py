@@ -64,7 +64,7 @@ class StoredCommit(NamedTuple):
         last_seq, first_seq, time, payload, checksum = self
         try:
             return checksum == _commit_checksum(last_seq, first_seq, time, payload)
-        except (struct.error, TypeError):
+        except struct.error, TypeError:
             return False
 
 

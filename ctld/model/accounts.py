@@ -1,14 +1,10 @@
 """Accounts, users and QOS."""
 
-from typing import TYPE_CHECKING
-
 import attrs
 
 from ctld.model.events import Event, changes_cluster
 from protocol.codec import record
-
-if TYPE_CHECKING:
-    from ctld.model.cluster import Cluster
+lazy from ctld.model.cluster import Cluster
 
 ROOT = "root"
 NORMAL_QOS = "normal"
@@ -121,7 +117,7 @@ class AccountsChanged(Event):
 
 
 @changes_cluster(AccountsChanged)
-def _change_accounts(cluster: "Cluster", event: AccountsChanged, at: float) -> None:
+def _change_accounts(cluster: Cluster, event: AccountsChanged, at: float) -> None:
     accounts = cluster.accounts
     for key in event.removed_associations:
         del accounts.associations[key]

@@ -20,7 +20,7 @@ def to_columns(kind: Any, values: Sequence[Any]) -> Column:
         if len(distinct) < len(values):
             values, places = distinct, numbers
     if is_row:
-        values = list(map(to_columns, _field_kinds(kind), zip(*values, strict=True)))
+        values = list(map(to_columns, _field_kinds(kind), zip(*values, strict=True), strict=True))
     return values, places
 
 
@@ -36,7 +36,7 @@ def _numbered(values: Sequence[Any]) -> tuple[list[Any], list[int]]:
 def from_columns(kind: Any, column: Column) -> list[Any]:
     stored, places = column
     if codec.is_row(kind):
-        fields = list(map(from_columns, _field_kinds(kind), stored))
+        fields = list(map(from_columns, _field_kinds(kind), stored, strict=False))
         # A type may have gained fields since this was stored.
         make = functools.partial(codec.new_row, kind) if len(fields) == len(kind._fields) else None
         rows = zip(*fields, strict=True)

@@ -6,13 +6,11 @@ one registered with `changes_state` runs after it, in the job store and in a rep
 """
 
 from collections.abc import Callable, Container, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from protocol import codec
-
-if TYPE_CHECKING:
-    from ctld.model.cluster import Cluster
-    from ctld.model.state import State
+lazy from ctld.model.cluster import Cluster
+lazy from ctld.model.state import State
 
 
 @codec.record
@@ -20,9 +18,8 @@ class Event:
     """The base of every event. One that concerns a job names it `job_id`."""
 
 
-E = TypeVar("E", bound=Event)
-ClusterRule = Callable[["Cluster", E, float], None]
-StateRule = Callable[["State", E, float], None]
+type ClusterRule[E: Event] = Callable[[Cluster, E, float], None]
+type StateRule[E: Event] = Callable[[State, E, float], None]
 
 CLUSTER_RULES: dict[type[Event], ClusterRule[Any]] = {}
 STATE_RULES: dict[type[Event], StateRule[Any]] = {}
@@ -48,11 +45,11 @@ class Entry(NamedTuple):
 _build_entry = codec.builder(Entry)
 
 
-def changes_cluster(kind: type[E]) -> Callable[[ClusterRule[E]], ClusterRule[E]]:
+def changes_cluster[E: Event](kind: type[E]) -> Callable[[ClusterRule[E]], ClusterRule[E]]:
     return lambda rule: CLUSTER_RULES.setdefault(kind, rule)
 
 
-def changes_state(kind: type[E]) -> Callable[[StateRule[E]], StateRule[Any]]:
+def changes_state[E: Event](kind: type[E]) -> Callable[[StateRule[E]], StateRule[Any]]:
     return lambda rule: STATE_RULES.setdefault(kind, rule)
 
 

@@ -1,13 +1,11 @@
 """Job ids grouped by a key, each group in the order in which they were added."""
 
-from typing import Any, TypeVar
+from typing import Any
 
-K = TypeVar("K")
-M = TypeVar("M")
-Index = dict[K, dict[int, None]]
+type Index[K] = dict[K, dict[int, None]]
 
 
-def discard(index: dict[K, dict[M, Any]], key: K, member: M) -> None:
+def discard[K, M](index: dict[K, dict[M, Any]], key: K, member: M) -> None:
     """Remove a member, and its group with it if it was the last."""
     members = index[key]
     del members[member]

@@ -6,8 +6,8 @@ from ctld.model.jobs import Dependency, Job, JobState
 from ctld.model.spans import Spans
 from ctld.model.state import State
 
-# Through the class, each of these takes several times as long.
-_new_job, _RUNNING = Job.__new__, JobState.RUNNING
+# Through the class, it takes twice as long.
+_new_job = Job.__new__
 
 
 @changes_state(ev.Submitted)
@@ -116,7 +116,7 @@ def _dequeue(state: State, event: ev.Dequeued, at: float) -> None:
 @changes_state(ev.Resumed)
 def _run(state: State, event: ev.Started | ev.Resumed, at: float) -> None:
     state.gates.leave(event.job_id)
-    state.change(event.job_id, state=_RUNNING, run=state.cluster.runs[event.job_id])
+    state.change(event.job_id, state=JobState.RUNNING, run=state.cluster.runs[event.job_id])
 
 
 @changes_state(ev.Suspended)

@@ -1,13 +1,11 @@
 """Whether each node takes work."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ctld.model.events import SYSTEM_UID, Event, changes_cluster
 from protocol import hostlist
 from protocol.codec import record, shared
-
-if TYPE_CHECKING:
-    from ctld.model.cluster import Cluster
+lazy from ctld.model.cluster import Cluster
 
 
 @shared
@@ -35,6 +33,6 @@ class NodesChanged(Event):
 
 
 @changes_cluster(NodesChanged)
-def _change_nodes(cluster: "Cluster", event: NodesChanged, at: float) -> None:
+def _change_nodes(cluster: Cluster, event: NodesChanged, at: float) -> None:
     for name in hostlist.expand(event.nodes):
         cluster.set_node_status(name, event.status)

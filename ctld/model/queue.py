@@ -6,7 +6,7 @@ both at the same events, so a row's number means the same in each of them.
 
 import struct
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,6 @@ from ctld.model.jobs import Route, Shape
 from ctld.model.sparse import SparseColumn
 from protocol.codec import shared
 
-T = TypeVar("T")
 Rows = NDArray[Any]
 
 GONE, JOINED, OUTSIDE = 0, 1, 2
@@ -66,7 +65,7 @@ class Lane(NamedTuple):
     standing: int = JOINED  # OUTSIDE while it is over its user's limits.
 
 
-class Numbering(Generic[T]):
+class Numbering[T]:
     def __init__(self, values: Iterable[T] = ()) -> None:
         self.values = list(values)
         self.numbers = {value: number for number, value in enumerate(self.values)}
@@ -214,7 +213,7 @@ class Queue:
         self.load(rows, routes, _renumber(rows, "demand", self.demands.values), self.epoch + 1)
 
 
-def _renumber(rows: Rows, column: str, values: list[T]) -> list[T]:
+def _renumber[T](rows: Rows, column: str, values: list[T]) -> list[T]:
     used = np.bincount(rows[column], minlength=len(values)) > 0
     rows[column] = (used.cumsum() - 1)[rows[column]]
     return [values[number] for number in used.nonzero()[0].tolist()]

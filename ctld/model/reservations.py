@@ -1,12 +1,8 @@
 """Reservations: whole nodes, set aside for some users for a time."""
 
-from typing import TYPE_CHECKING
-
 from ctld.model.events import Event, changes_cluster
 from protocol.codec import record
-
-if TYPE_CHECKING:
-    from ctld.model.cluster import Cluster
+lazy from ctld.model.cluster import Cluster
 
 PERIODS_S = {"HOURLY": 3600, "DAILY": 86400, "WEEKLY": 7 * 86400}
 
@@ -55,12 +51,12 @@ class ReservationRemoved(Event):
 
 
 @changes_cluster(ReservationSet)
-def _set(cluster: "Cluster", event: ReservationSet, at: float) -> None:
+def _set(cluster: Cluster, event: ReservationSet, at: float) -> None:
     cluster.reservations[event.reservation.name] = event.reservation
     cluster.rules_changed()
 
 
 @changes_cluster(ReservationRemoved)
-def _remove(cluster: "Cluster", event: ReservationRemoved, at: float) -> None:
+def _remove(cluster: Cluster, event: ReservationRemoved, at: float) -> None:
     del cluster.reservations[event.name]
     cluster.rules_changed()

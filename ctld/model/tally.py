@@ -1,12 +1,8 @@
 """Counts of jobs, for the scopes on which a limit is set."""
 
-from typing import TYPE_CHECKING
-
 from ctld.model.jobs import Route
 from ctld.model.limits import Scope
-
-if TYPE_CHECKING:
-    from ctld.model.cluster import Cluster
+lazy from ctld.model.cluster import Cluster
 
 Routes = tuple[Route, ...]
 
@@ -14,7 +10,7 @@ Routes = tuple[Route, ...]
 class Tally:
     """Jobs are also counted by their routes, so a new limit needs no walk over them."""
 
-    def __init__(self, cluster: "Cluster") -> None:
+    def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._by_routes: dict[Routes, int] = {}
         self._by_scope: dict[Scope, int] = {}

@@ -1,7 +1,7 @@
 """What has been consumed, with decay. It is exact at any instant, so no timer has to add it up."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import attrs
 
@@ -9,9 +9,7 @@ from ctld.model.events import Event, changes_cluster
 from ctld.model.jobs import Amounts, Route
 from ctld.model.limits import JOBS
 from protocol.codec import record
-
-if TYPE_CHECKING:
-    from ctld.model.cluster import Cluster
+lazy from ctld.model.cluster import Cluster
 
 # Beside the TRES: billing times the QOS's UsageFactor, which is what fair share weighs.
 CHARGED = "charged"
@@ -77,7 +75,7 @@ class UsageReset(Event):
 
 
 @changes_cluster(UsageReset)
-def _reset(cluster: "Cluster", event: UsageReset, at: float) -> None:
+def _reset(cluster: Cluster, event: UsageReset, at: float) -> None:
     for route in event.routes:
         cluster.usage[route] = Usage(at, {}, cluster.usage[route].rate)
     cluster.rules_changed()

@@ -1,12 +1,8 @@
 """The period over which usage is counted, under PriorityUsageResetPeriod."""
 
-from typing import TYPE_CHECKING
-
 from ctld.model.events import Event, changes_state
 from protocol.codec import record
-
-if TYPE_CHECKING:
-    from ctld.model.state import State
+lazy from ctld.model.state import State
 
 USAGE_PERIOD = "usage period"
 
@@ -18,5 +14,5 @@ class UsagePeriodBegan(Event):
 
 
 @changes_state(UsagePeriodBegan)
-def _begin(state: "State", event: UsagePeriodBegan, at: float) -> None:
+def _begin(state: State, event: UsagePeriodBegan, at: float) -> None:
     state.facts[USAGE_PERIOD] = event.kind, event.ends_at

@@ -31,7 +31,7 @@ class Plan(NamedTuple):
     shares: Shares
 
 
-def backfill(catalog: Catalog, order: Ints, now: float) -> Sliced["BackfillPass"]:
+def backfill(catalog: Catalog, order: Ints, now: float) -> Sliced[BackfillPass]:
     work = BackfillPass(catalog, now)
     yield from work.run(order)
     yield from work.try_other_candidates()

@@ -112,7 +112,8 @@ class Catalog:
         """A number for each demand, kept under `key` until the rules change."""
         column = self._columns.get(key, NO_VALUES)
         if len(column) < len(self.needs):
-            new = map(value, self.queue.demands.values[len(column) :], self.needs[len(column) :])
+            demands = self.queue.demands.values[len(column) : len(self.needs)]
+            new = map(value, demands, self.needs[len(column) :], strict=True)
             column = self._columns[key] = np.concatenate([column, list(new)])
         return column
 

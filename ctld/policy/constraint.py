@@ -13,7 +13,7 @@ _TOKEN = re.compile(r"\*\d{1,9}|[&|,()\[\]]|[^&|,()\[\]*\s]+|\S")
 
 class Term(NamedTuple):
     operator: str  # What joins it to the terms before it.
-    subject: "str | Expression"
+    subject: str | Expression
     nodes: int = 0  # How many must have it; 0 for all.
     bracketed: bool = False
 

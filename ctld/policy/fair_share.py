@@ -26,18 +26,18 @@ class FairShare:
     effective_usage: float = 0.0
     level: float = math.inf
     factor: float = 0.0
-    children: list["FairShare"] = attrs.field(factory=list, repr=False)
+    children: list[FairShare] = attrs.field(factory=list, repr=False)
 
     @property
     def borrows(self) -> bool:
         return self.association.shares == PARENTS_SHARES
 
-    def walk(self) -> Iterator["FairShare"]:
+    def walk(self) -> Iterator[FairShare]:
         yield self
         for child in self.children:
             yield from child.walk()
 
-    def rivals(self) -> list["FairShare"]:
+    def rivals(self) -> list[FairShare]:
         """Its children, with those of an account that has no shares of its own lifted."""
         return [
             rival

@@ -1,13 +1,12 @@
 """Long passes are generators that yield wherever it is safe to let others run."""
 
 from collections.abc import Generator
-from typing import TypeVar, cast
+from typing import cast
 
-T = TypeVar("T")
-Sliced = Generator[None, None, T]
+type Sliced[T] = Generator[None, None, T]
 
 
-def finish(work: Sliced[T]) -> T:
+def finish[T](work: Sliced[T]) -> T:
     """Run a pass to its end with no pause."""
     try:
         while True:

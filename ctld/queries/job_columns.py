@@ -19,7 +19,7 @@ from ctld.queries.standing import Standing
 from protocol import filenames, hostlist
 from protocol.values import format_tres
 
-Column = Callable[["Rows"], list[Any]]
+type Column = Callable[[Rows], list[Any]]
 
 _PENDING = JobState.PENDING
 _NO_OUTCOME = Outcome(_PENDING)
@@ -44,7 +44,7 @@ class Rows:
         each = iter(best)
         return [next(each) if job.state is _PENDING else None for job in self.jobs]
 
-    def by_candidate(self, partitions: Sequence[str], qos: Sequence[str]) -> "Rows":
+    def by_candidate(self, partitions: Sequence[str], qos: Sequence[str]) -> Rows:
         pairs: list[tuple[Job, Standing | None]] = []
         for job in self.jobs:
             if job.state is not _PENDING:
@@ -110,7 +110,9 @@ def _of_run(get: Callable[[Run], object], otherwise: object) -> Column:
 
 
 def _of_row(get: Callable[[Rows, Job, Standing | None], object]) -> Column:
-    return lambda rows: list(map(functools.partial(get, rows), rows.jobs, rows.standings))
+    return lambda rows: list(
+        map(functools.partial(get, rows), rows.jobs, rows.standings, strict=True)
+    )
 
 
 def _labels(rows: Rows) -> list[str]:

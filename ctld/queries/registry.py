@@ -1,7 +1,7 @@
 """What a query is, and the table that says how each is answered."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -10,8 +10,6 @@ from ctld.model.history import History
 from ctld.model.state import State
 from ctld.policy.forecast import Forecast
 from ctld.queries.standing import Standings
-
-Q = TypeVar("Q")
 
 
 @attrs.define
@@ -39,7 +37,7 @@ class NotYet(NamedTuple):
     job_ids: tuple[int, ...]
 
 
-Answer = Callable[[View, Q], Any]
+type Answer[Q] = Callable[[View, Q], Any]
 
 
 class QueryKind(NamedTuple):
@@ -51,7 +49,7 @@ class QueryKind(NamedTuple):
 QUERIES: dict[str, QueryKind] = {}
 
 
-def answers(
+def answers[Q](
     kind: type[Q], op: str, foresees: Callable[[Q], tuple[int, ...] | None] | None = None
 ) -> Callable[[Answer[Q]], Answer[Q]]:
     """Register an answer: plain values, `Pages` or `NotYet`. It may raise `Refusal`.

@@ -25,7 +25,7 @@ _AWAITED = {
 
 class Link(NamedTuple):
     job: Job
-    awaited_by: "Link | None" = None
+    awaited_by: Link | None = None
 
     def chain(self) -> list[str]:
         """From the job that was asked about to this one."""

@@ -67,10 +67,7 @@ def serve(settings: Settings, ready: Callable[[], None]) -> None:
 def _lead(settings: Settings, ready: Callable[[], None], event_log: Log) -> None:
     try:
         trio.run(_run, settings, load(settings.config_path), event_log, ready)
-    except ExceptionGroup as group:  # Before Python 3.11.4, `except*` wraps what it raises.
-        expected, others = group.split((LogError, CannotStart, agents.AgentFails))
-        if others or not expected:
-            raise
+    except* (LogError, CannotStart, agents.AgentFails) as expected:
         raise first_cause(expected) from None
     finally:
         (settings.state_dir / paths.SOCKET_NAME).unlink(missing_ok=True)

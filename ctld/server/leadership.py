@@ -9,6 +9,7 @@ import structlog
 
 from ctld.log.interface import DiskFull, Log, LogFailed
 from ctld.log.opening import open_log, shared_url
+lazy from ctld.log.standby import Standby
 
 _RECONNECT_PAUSE_S = 0.25
 
@@ -40,8 +41,6 @@ def _await_turn(
     state_dir: Path, url: str, standing_by: Callable[[], None], has_connected: bool
 ) -> Log:
     """A database that was never reached is an error, since the URL may be wrong."""
-    from ctld.log.standby import Standby
-
     with contextlib.ExitStack() as on_failure:
         standby = on_failure.enter_context(contextlib.closing(Standby(state_dir, url)))
         last_news = ""

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
 
 import structlog
 import trio
@@ -20,9 +19,8 @@ from ctld.server.clients import Door
 from ctld.server.session import Handler, Session
 from protocol import codec
 from protocol.addresses import Address, parse_address
-
-if TYPE_CHECKING:
-    from ctld.server.remote.gate import Gate
+lazy from ctld.server import metrics
+lazy from ctld.server.remote.gate import Gate
 
 log = structlog.get_logger()
 
@@ -98,8 +96,6 @@ class Ports:
 
     async def _follow(self, config: Config) -> None:
         if config.agent_listen:
-            from ctld.server.remote.gate import Gate
-
             self._gate = self._gate or await Gate.open(self._world, self._door, self._arrive)
             self._gate.configure(config)
         await self._metrics.move_to(config.metrics_listen)
@@ -113,8 +109,6 @@ class Ports:
         await trio.serve_listeners(self._gate.serve, listeners, handler_nursery=self._nursery)
 
     async def _serve_metrics(self, address: Address, bound: Callable[[], None]) -> None:
-        from ctld.server import metrics
-
         await metrics.serve(self._world, address, bound)
 
     def operations(self) -> dict[str, Handler]:

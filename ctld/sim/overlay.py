@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
 
 import attrs
 
@@ -15,8 +14,6 @@ from ctld.model.keys.table import Fields, KeyTable, override
 from ctld.model.layout import layout_of
 from ctld.sim.workload import Unusable
 from protocol import hostlist
-
-T = TypeVar("T", Config, Partition)
 
 
 def names_nodes(path: Path) -> bool:
@@ -47,7 +44,7 @@ def overlaid(base: Config, path: Path) -> Config:
     )
 
 
-def _changed(old: T, fields: Fields) -> T:
+def _changed[T: (Config, Partition)](old: T, fields: Fields) -> T:
     return type(old)(**override(attrs.asdict(old, recurse=False), fields))
 
 

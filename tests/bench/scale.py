@@ -202,7 +202,7 @@ def churn(cluster, options, submitter):
         before, cpu_before, began = counters(), cpu_times_s(cluster), time.perf_counter()
         submissions, queries = probe(submitter, options.seconds)
         after, taken_s = counters(), time.perf_counter() - began
-        cpu_s = list(map(operator.sub, cpu_times_s(cluster), cpu_before))
+        cpu_s = list(map(operator.sub, cpu_times_s(cluster), cpu_before, strict=True))
         times = answer_times() - times_before
     finally:
         stop.set()

@@ -79,7 +79,7 @@ def test_no_request_breaks_the_state(sent):
         before = desk.state.seq
         try:
             desk.ask(op, caller, **fields)
-        except (Refusal, Malformed):
+        except Refusal, Malformed:
             assert desk.state.seq == before
     desk.check()
     assert all(describe(event) for entry in desk.entries for event in entry.events)

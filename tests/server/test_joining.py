@@ -135,7 +135,7 @@ def test_a_malformed_greeting_harms_nobody(site, node, sent):
                 stream.sendall(sent)
                 try:
                     answer = stream.recv(1000)
-                except (ConnectionResetError, ssl.SSLError):
+                except ConnectionResetError, ssl.SSLError:
                     answer = b""
         assert not answer or b"malformed" in answer
     assert node.greet(RENEW)

@@ -70,7 +70,7 @@ class Desk:
             if self._world.post.is_awaited(ticket):
                 self.answer(request, ticket)
 
-    def hand_over(self, successor: "Desk") -> None:
+    def hand_over(self, successor: Desk) -> None:
         for ticket, (request, _) in self._parked.items():
             successor.answer(request, ticket)
 

@@ -80,10 +80,10 @@ class Hierarchy:
                 _write(f"{place.folder}/{setting}", _read(f"{own.folder}/{setting}"))
         return place
 
-    def group(self, name: str) -> "Group":
+    def group(self, name: str) -> Group:
         return Group({c: Place(f"{p.folder}/{name}", p.v2) for c, p in self.places.items()})
 
-    def existing(self) -> list["Group"]:
+    def existing(self) -> list[Group]:
         names = {e.name for folder in self._folders for e in os.scandir(folder) if e.is_dir()}
         return [self.group(name) for name in names]
 

@@ -26,7 +26,7 @@ def take() -> tuple[str, dict[orders.RunId, Held]]:
     try:
         with open(_FILE, "rb") as file:
             head, *messages = orders.Reader().feed(file.read())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return new_incarnation(), {}
     # Were the file to come back after a crash, runs started since would seem never to have begun.
     os.unlink(_FILE)

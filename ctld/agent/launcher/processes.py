@@ -53,5 +53,5 @@ def send(pids: list[int], signal_number: int) -> None:
     for pid in pids:
         try:
             os.kill(pid, signal_number)
-        except (ProcessLookupError, PermissionError):
+        except ProcessLookupError, PermissionError:
             pass  # It has just ended, or it runs a setuid program and will be reported as stuck.

@@ -28,7 +28,7 @@ class Holder(NamedTuple):
 
     def subject(self) -> x509.Name:
         values = self.host, self.role, self.digest.hex()
-        return x509.Name(map(x509.NameAttribute, _SUBJECT, values))
+        return x509.Name(map(x509.NameAttribute, _SUBJECT, values, strict=True))
 
 
 def holder_of(certificate: x509.Certificate) -> Holder:

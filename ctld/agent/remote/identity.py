@@ -29,7 +29,7 @@ class Identity:
         self.renew_at = (issued_at + self.expires_at) / 2
 
     @classmethod
-    def of(cls, key: certificates.Key, certificate: bytes, authority: bytes) -> "Identity":
+    def of(cls, key: certificates.Key, certificate: bytes, authority: bytes) -> Identity:
         return cls(certificates.key_pem(key) + certificate + authority)
 
     @property
@@ -52,7 +52,7 @@ class Keyring:
         pem = self._identity.read_bytes()
         try:
             identity = Identity(pem)
-        except (ValueError, KeyError, OSError):
+        except ValueError, KeyError, OSError:
             raise ValueError(f"{self._identity} is damaged: join again") from None
         try:
             words = self._controllers.read_text("utf-8-sig").replace(",", " ").split()

@@ -29,7 +29,7 @@ def parse_token(text: str) -> Token:
         token = codec.check(Token, codec.unpack(base64.urlsafe_b64decode(packed + "==")))
         for address in token.controllers:
             parse_address(address)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise ValueError("this is not a whole token: 'ctld token' prints one") from None
     return token
 

@@ -164,7 +164,7 @@ class TasksEnded(NamedTuple):
     user_cpu_s: float = 0.0
     system_cpu_s: float = 0.0
 
-    def merged(self, other: "TasksEnded") -> "TasksEnded":
+    def merged(self, other: TasksEnded) -> TasksEnded:
         """A task that could not start explains the step's end, and the others are killed for it."""
         worst = max(self, other, key=lambda e: (bool(e.failure), e.signal, e.code))
         return worst._replace(

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 
@@ -15,7 +15,6 @@ from ctld.model.keys.lists import edit_list
 from ctld.model.limits import LIMITS
 from protocol import values
 
-R = TypeVar("R", Association, Qos, User)
 Setter = Callable[[Any, Term], dict[str, Any]]
 
 CLEAR = "-1"
@@ -26,7 +25,9 @@ QOS_FLAGS = (
 _ADMIN_LEVELS = {"None": "None", "Operator": "Operator", "Administrator": "Administrator"}
 
 
-def apply_terms(record: R, terms: Iterable[Term], setters: Mapping[str, Setter]) -> R:
+def apply_terms[R: (Association, Qos, User)](
+    record: R, terms: Iterable[Term], setters: Mapping[str, Setter]
+) -> R:
     """Raises ValueError, which names the term."""
     for term in terms:
         setter = look_up(term.key, setters, "option")

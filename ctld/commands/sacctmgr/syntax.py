@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from ctld.model.keys.table import nearest
 from protocol.values import parse_list, spelled_out
-
-T = TypeVar("T")
 
 MAX_NAMES = 20_000
 
@@ -43,7 +41,7 @@ class Sentence(NamedTuple):
     switches: frozenset[str]
 
 
-def look_up(word: str, table: Mapping[str, T], what: str) -> T:
+def look_up[T](word: str, table: Mapping[str, T], what: str) -> T:
     """The entry that `word` spells, in any case, or else the first that it abbreviates."""
     if found := spelled_out(word, table):
         return table[found]

@@ -3,13 +3,10 @@
 import math
 import re
 from collections.abc import Callable
-from typing import TypeVar
 
 from ctld.model.jobs import NO_LIMIT, Amounts
 from ctld.model.keys.table import Kind
 from protocol import addresses, values
-
-T = TypeVar("T")
 
 MAX_SETTING = 2**32 - 1
 
@@ -72,7 +69,7 @@ def _show_duration(seconds: int) -> str:
     return values.format_duration(None if seconds == NO_LIMIT else seconds)
 
 
-def choice(meanings: dict[str, T]) -> Kind:
+def choice[T](meanings: dict[str, T]) -> Kind:
     """One of some words, in any case. A value is shown by its first word."""
     by_lower = {word.lower(): meaning for word, meaning in meanings.items()}
 
@@ -84,7 +81,7 @@ def choice(meanings: dict[str, T]) -> Kind:
     return Kind(parse, lambda value: next(w for w, each in meanings.items() if each == value))
 
 
-def options(meanings: dict[str, T]) -> Kind:
+def options[T](meanings: dict[str, T]) -> Kind:
     """Like `choice`, but a word that ctld lacks is reported as ignored, and means the first."""
     return choice(meanings | {"": next(iter(meanings.values()))})._replace(options=tuple(meanings))
 

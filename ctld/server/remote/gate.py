@@ -57,7 +57,7 @@ class Gate:
         self._quiet_until = trio.current_time()
 
     @classmethod
-    async def open(cls, world: World, door: Door, arrive: trio.abc.SendChannel[Arrival]) -> "Gate":
+    async def open(cls, world: World, door: Door, arrive: trio.abc.SendChannel[Arrival]) -> Gate:
         """The authority is in the log, so standbys and backups have it too."""
         performed = await perform(world, FoundAuthority(*authority.found(world.now())))
         return cls(world, door, arrive, authority.Authority(*performed.reply))

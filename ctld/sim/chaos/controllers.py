@@ -46,7 +46,7 @@ class Controllers:
         self._nursery = nursery
 
     @property
-    def leader(self) -> "Life | None":
+    def leader(self) -> Life | None:
         return self.lives[-1] if self.lives and self.lives[-1].epoch == self.epoch else None
 
     def start(self) -> None:
@@ -54,7 +54,7 @@ class Controllers:
             self.lives.append(Life(self))
             self._nursery.start_soon(self.lives[-1].run)
 
-    def crash(self, life: "Life") -> None:
+    def crash(self, life: Life) -> None:
         """As `kill -9` would. The leader is started again after a while."""
         if life is self.leader:
             down_s = self.rng.choice((0, 0, 0.1, 1, 3))
@@ -68,7 +68,7 @@ class Controllers:
         await trio.sleep(seconds)
         self.start()
 
-    def dial(self, machine: Machine, *, numbered: bool) -> tuple[End, End, "Life"]:
+    def dial(self, machine: Machine, *, numbered: bool) -> tuple[End, End, Life]:
         """Any controller that listens may be the one reached, even one that has been succeeded."""
         listening = [life for life in self.lives if life.is_listening]
         if not listening:

@@ -16,7 +16,7 @@ _MISHAP_RATE = 0.25
 class Machine:
     cut_until: float = -math.inf
     """Its traffic is held up until then, as TCP would hold it."""
-    ends: list["End"] = attrs.Factory(list)
+    ends: list[End] = attrs.Factory(list)
 
     def drop_connections(self) -> None:
         for end in self.ends.copy():
@@ -28,7 +28,7 @@ class Network:
         self._stage, self._rng = stage, stage.dice("network")
         self.mishaps: list[str] = []  # Those that now befall messages.
 
-    def join(self, caller: Machine, server: Machine, *, numbered: bool) -> tuple["End", "End"]:
+    def join(self, caller: Machine, server: Machine, *, numbered: bool) -> tuple[End, End]:
         """The caller's end and the server's.
 
         Agents number their frames, so any one may vanish or come twice. Clients rely on the stream:
@@ -55,7 +55,7 @@ class Network:
 class End(trio.abc.Stream):
     """Each `send_all` is one message."""
 
-    peer: "End"
+    peer: End
 
     def __init__(
         self, network: Network, machine: Machine, *, numbered: bool, may_repeat: bool

@@ -6,14 +6,12 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Mapping
-from typing import TypeVar
 
 from ctld.model.jobs import NO_LIMIT, UNSET, JobState, Shape, Terms
 from ctld.sim.traces.trace import LATEST_INSTANT, Lines, Skip, Trace, TraceJob
 from ctld.sim.workload import Attempt
 from protocol.values import is_number, parse_duration_s, parse_list, parse_memory_mb
 
-T = TypeVar("T")
 Row = Mapping[str, str]
 
 COMMAND = (
@@ -99,7 +97,7 @@ def _row(line: str, delimiter: str, columns: list[str]) -> Row:
     return dict(zip(columns, map(str.strip, cells), strict=False))
 
 
-def _get(row: Row, parse: Callable[[str], T], *columns: str) -> T | None:
+def _get[T](row: Row, parse: Callable[[str], T], *columns: str) -> T | None:
     """From the first of these columns that says something."""
     for column in columns:
         if (text := row.get(column, "")).lower() not in _NOTHING:

@@ -59,7 +59,7 @@ def _job(fields: list[str], began_at: int) -> TraceJob:
         at, _, run_s, given, _, _, asked, limit_s, _, status, user = map(float, fields[1:12])
         cpus, limit_s = int(given if given > 0 else asked), limit_s if limit_s > 0 else run_s
         terms = _terms(int(user), min(max(1, -int(-limit_s // 1)), NO_LIMIT))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise Skip("a field is not a number") from None
     if status in _PARTS_OF_A_JOB:
         raise Skip("it is a part of a checkpointed job, which has a row of its own")

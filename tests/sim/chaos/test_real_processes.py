@@ -78,7 +78,7 @@ def agent_of(cluster):
         try:
             agent = psutil.Process(int((spool / files.AGENT_PID_FILE).read_text().split()[0]))
             return str(spool) in agent.cmdline() and agent
-        except (IndexError, psutil.Error):
+        except IndexError, psutil.Error:
             return None
 
     return wait_until(find)

@@ -63,7 +63,7 @@ class Ledger:
         self.jobs: dict[int, Job] = {}
         self.throttles: dict[int, int] = {}
 
-    def copy(self) -> "Ledger":
+    def copy(self) -> Ledger:
         """Of the tables, only the jobs are changed in place."""
         twin = copy.copy(self)
         twin.jobs = self.jobs.copy()
