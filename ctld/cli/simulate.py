@@ -32,7 +32,7 @@ def simulate(
         read = read_trace(trace)
         workload, notes = stage(read, config, accounts)
         simulating.warn_of_idle_settings(workload, config)
-        course = simulating.play(workload, len(read.jobs))
+        [course] = simulating.play([workload], len(read.jobs))
         summary = summarise(course)
         problems = causes_tables({"Rows skipped": read.skipped, **simulating.left_out(course)})
         if not summary.jobs:

@@ -5,13 +5,12 @@ import gc
 import importlib.util
 import itertools
 import os
-import signal
 import sys
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
-lazy import multiprocessing
 
 import typer
 lazy from rich.console import Console
@@ -20,14 +19,15 @@ lazy from rich.progress import Progress
 from clients.running import Failure, escape, warn
 from ctld.cli.stored import reporting_log_failures
 lazy from ctld.config.load import ConfigError
+lazy from ctld.sim import cores
 lazy from ctld.sim.alternative import idle_settings
 lazy from ctld.sim.comparison import LeftOut
 lazy from ctld.sim.records import Course
-lazy from ctld.sim.simulation import Simulation
 lazy from ctld.sim.tables import Table
 lazy from ctld.sim.workload import Causes, Unusable, Workload
 
 _WIDEST_TABLE = 100
+_REDRAW_S = 0.25
 
 AccountsFile = Annotated[
     Path | None,
@@ -68,9 +68,17 @@ def progress(what: str, total: int) -> Iterator[Callable[[int], None]]:
     if not sys.stderr.isatty():
         yield lambda done: None
         return
-    with Progress(console=Console(stderr=True), transient=True, refresh_per_second=4) as bars:
-        bar = bars.add_task(what, total=total)
-        yield lambda done: bars.update(bar, completed=done)
+    # No thread draws it, since this process forks.
+    with Progress(console=Console(stderr=True), transient=True, auto_refresh=False) as bars:
+        bar, drawn_at = bars.add_task(what, total=total), 0.0
+
+        def advance(done: int) -> None:
+            nonlocal drawn_at
+            if time.monotonic() > drawn_at + _REDRAW_S:
+                bars.update(bar, completed=min(done, total), refresh=True)
+                drawn_at = time.monotonic()
+
+        yield advance
 
 
 def warn_of_idle_settings(workload: Workload, config: Path | None) -> None:
@@ -79,33 +87,9 @@ def warn_of_idle_settings(workload: Workload, config: Path | None) -> None:
         warn(f"ctld: warning: {warning}")
 
 
-def play(workload: Workload, jobs: int) -> Course:
+def play(workloads: Sequence[Workload], jobs: int) -> list[Course]:
     with progress("Simulating", jobs) as advance:
-        return Simulation(workload).run(advance)
-
-
-def play_both(first: Workload, second: Workload, jobs: int) -> tuple[Course, Course]:
-    """At the same time. A fork has the first workload without its being sent."""
-    context, parent = multiprocessing.get_context("fork"), os.getpid()
-    reader, writer = context.Pipe(duplex=False)
-
-    def end_if_orphaned(done: int) -> None:
-        if os.getppid() != parent:
-            os._exit(1)
-
-    def play_first() -> None:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # One message on Ctrl-C is enough.
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        reader.close()
-        writer.send(Simulation(first).run(end_if_orphaned))
-
-    context.Process(target=play_first, daemon=True).start()
-    writer.close()
-    course = play(second, jobs)
-    try:
-        return reader.recv(), course
-    except EOFError:
-        raise Failure("one of the two simulations has died, perhaps for lack of memory") from None
+        return cores.play(workloads, advance)
 
 
 def left_out(course: Course | LeftOut) -> dict[str, Causes]:

@@ -41,10 +41,9 @@ def whatif(
         workload, happened, pruned_seq = _read(state_folder(state_dir))
         changed = under(workload, config, accounts) if config or accounts else None
         simulating.warn_of_idle_settings(changed or workload, config)
-        if changed:
-            unchanged, course = simulating.play_both(workload, changed, len(happened.records))
-        else:
-            unchanged = course = simulating.play(workload, len(happened.records))
+        played = [workload, changed] if changed else [workload]
+        courses = simulating.play(played, len(happened.records))
+        unchanged, course = courses[0], courses[-1]
         comparison = compare(happened, unchanged, course)
         notes, began_at = tables.verdict(comparison), workload.actions[0].at
         if pruned_seq:

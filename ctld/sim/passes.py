@@ -24,7 +24,6 @@ _NO_ROWS: Ints = np.zeros(0, np.int64)
 
 class _Rules(NamedTuple):
     version: int
-    # Time alone changes the order, a budget, the calendar or who can be preempted.
     drift: bool
     is_plain_pool: bool
 
@@ -44,7 +43,7 @@ class Passes:
         if self._pool:
             self._pool.queued(event)
         else:
-            heapq.heappush(self._narrowest, (least_cpus(event), event.job_id))
+            heapq.heappush(self._narrowest, (least_cpus(event.ask.shape), event.job_id))
 
     def moved(self, job_id: int) -> None:
         if self._pool:
@@ -109,12 +108,16 @@ class Passes:
 
     def _read_rules(self) -> _Rules:
         cluster = self._cluster
-        settings, measures = cluster.config.priority, cluster.measures
-        drift = (
-            (settings.multifactor and any(f.drifts and f.in_use(settings) for f in FACTORS))
-            or Measure.USED_MINUTES in measures
-            or cluster.reservations
-            or cluster.config.preempt_type
-        )
-        is_plain = self._pool is not None and not measures and is_plain_pool(cluster)
-        return _Rules(cluster.rules_version, bool(drift), is_plain)
+        is_plain = self._pool is not None and not cluster.measures and is_plain_pool(cluster)
+        return _Rules(cluster.rules_version, drifts(cluster), is_plain)
+
+
+def drifts(cluster: Cluster) -> bool:
+    """Whether time alone changes the order, a budget, the calendar or who can be preempted."""
+    settings = cluster.config.priority
+    return bool(
+        (settings.multifactor and any(f.drifts and f.in_use(settings) for f in FACTORS))
+        or Measure.USED_MINUTES in cluster.measures
+        or cluster.reservations
+        or cluster.config.preempt_type
+    )

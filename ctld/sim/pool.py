@@ -13,11 +13,13 @@ import numpy as np
 from ctld.model.cluster import Cluster
 from ctld.model.config import Partition
 from ctld.model.job_events import Queued
-from ctld.model.jobs import NO_LIMIT
+from ctld.model.jobs import NO_LIMIT, Shape
 from ctld.model.layout import Ints
 from ctld.policy.ranked import RankedQueue
 
 POOL = "pool"
+
+type _Want = tuple[int, int, int, int]  # CPUs, time limit, ticket and job.
 
 
 def is_plain_pool(cluster: Cluster) -> bool:
@@ -30,8 +32,7 @@ def is_plain_pool(cluster: Cluster) -> bool:
     )
 
 
-def least_cpus(event: Queued) -> int:
-    shape = event.ask.shape
+def least_cpus(shape: Shape) -> int:
     return (shape.tasks or 1) * (shape.cpus_per_task or 1)
 
 
@@ -40,16 +41,17 @@ class Pool:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._waiting: list[tuple[int, int, int]] = []  # CPUs, time limit and job.
-        self._wants: dict[int, tuple[int, int, int]] = {}
+        self._waiting: list[_Want] = []  # Sorted.
+        self._wants: dict[int, _Want] = {}
         self._running: list[tuple[int, int]] = []  # The second at which it is due, and the job.
         self._held: list[int] = []  # The CPUs of each of those.
         self._due: dict[int, tuple[int, int]] = {}
 
     def queued(self, event: Queued) -> None:
         self.moved(event.job_id)
-        limit_s = min([lane.limit_s for lane in event.lanes])
-        wants = self._wants[event.job_id] = least_cpus(event), limit_s, event.job_id
+        limit_s, ticket = min([(lane.limit_s, lane.ticket) for lane in event.lanes])
+        cpus = least_cpus(event.ask.shape)
+        wants = self._wants[event.job_id] = cpus, limit_s, ticket, event.job_id
         bisect.insort(self._waiting, wants)
 
     def moved(self, job_id: int) -> None:
@@ -78,9 +80,8 @@ class Pool:
         if lacking <= 0:
             return None
         gap_s, spare = self._room_beside(lacking, math.floor(now))
-        rows = [
-            row for job_id in self._passing(idle, gap_s, spare) for row in queue.rows_of(job_id)
-        ]
+        passing = self._passing(idle, gap_s, spare, not ranked.ranker.scoring.factors)
+        rows = [row for want in passing for row in queue.rows_of(want[-1])]
         if not rows:
             return in_line[:0]
         others = filter(
@@ -90,14 +91,16 @@ class Pool:
         rows.sort(key=order.place)
         return np.array(rows)
 
-    def _passing(self, idle: int, gap_s: int, spare: int) -> list[int]:
+    def _passing(self, idle: int, gap_s: int, spare: int, is_first_come: bool) -> list[_Want]:
         found, waiting, at = [], self._waiting, 0
         stop = bisect.bisect(waiting, (idle + 1,))
         while at < stop:
-            cpus, limit_s, job_id = waiting[at]
-            if cpus <= spare or limit_s <= gap_s:
-                found.append(job_id)
-                at += 1
+            cpus, limit_s, _, _ = waiting[at]
+            if room := (idle if limit_s <= gap_s else min(idle, spare)) // cpus:
+                # Of jobs that are alike, those that there is no room for are behind the others.
+                unlike = bisect.bisect(waiting, (cpus, limit_s + 1), at, stop)
+                found += waiting[at : min(unlike, at + room) if is_first_come else unlike]
+                at = unlike
             else:  # The rest of this width are longer.
                 at = bisect.bisect(waiting, (cpus + 1,), at, stop)
         return found

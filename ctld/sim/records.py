@@ -39,6 +39,14 @@ class Course:
     refused_for: dict[str, str] = attrs.field(factory=dict)
     stuck_for: dict[str, str] = attrs.field(factory=dict)
 
+    def extend(self, later: Course) -> None:
+        self.records += later.records
+        self.cpus |= later.cpus
+        self.refused.extend(later.refused)
+        self.stuck.extend(later.stuck)
+        self.refused_for |= later.refused_for
+        self.stuck_for |= later.stuck_for
+
 
 def task_label(label: str, task: int) -> str:
     return label if task == NO_TASK else f"{label}_{task}"

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ctld.commands.endings import AttemptEnd, AttemptsEnded, can_requeue, stop_job
 from ctld.commands.engine import Result, Tick, next_alarm
-from ctld.commands.registry import Refusal
+from ctld.commands.registry import Refusal, blob_digest
 from ctld.commands.submit import MAX_JOBS_IN_A_REQUEST, Submit
 from ctld.commands.targets import Ref, live_jobs
 from ctld.model import job_events as ev
@@ -26,6 +26,7 @@ from ctld.sim.passes import Passes
 from ctld.sim.records import Course, records_of
 from ctld.sim.store import Impose, Store
 from ctld.sim.workload import OVERHANG_S, Arrival, Intervention, Workload
+from protocol.codec import encode
 
 _BLOBS = (b"#!/bin/sh\n",)  # Only a job with a script can be requeued, or be an array.
 _OUTCOMES = {state: Outcome(state) for state in JobState}
@@ -55,11 +56,30 @@ class Simulation:
         self._due: dict[int, _End] = {}
         self.course = Course()
 
-    def run(self, progress: Callable[[int], None] = lambda done: None) -> Course:
-        """`progress` is told now and then how many attempts have ended."""
-        for count, _ in enumerate(self.instants()):
-            if not count % 512:
-                progress(len(self.course.records))
+    @property
+    def actions_left(self) -> int:
+        return len(self._actions) - self._taken
+
+    def fingerprint(self) -> bytes:
+        """Of the jobs that wait or run, and their order. The numbers given to them are left out."""
+        jobs, cluster = self.state.jobs, self.state.cluster
+        places = {job_id: place for place, job_id in enumerate(sorted(jobs))}
+        orders = [[places[each] for each in ids] for ids in (cluster.queue.job_ids(), cluster.runs)]
+        sources = [self._arrivals[jobs[job_id].family] for job_id in places]
+        return blob_digest(
+            encode(
+                [
+                    [jobs[job_id]._replace(id=0, trail=()) for job_id in places],
+                    [(source.label, source.attempts) for source in sources],
+                    orders,
+                    self.state.facts,
+                ]
+            )
+        )
+
+    def run(self) -> Course:
+        for _ in self.instants():
+            pass
         return self.course
 
     def instants(self) -> Iterator[float]:

@@ -85,6 +85,10 @@ class Causes(dict[str, Cause]):
     def add(self, cause: str, example: str) -> None:
         self.setdefault(cause, Cause(example)).count += 1
 
+    def extend(self, later: Causes) -> None:
+        for name, cause in later.items():
+            self.setdefault(name, Cause(cause.example)).count += cause.count
+
     @property
     def total(self) -> int:
         return sum(each.count for each in self.values())

@@ -1,0 +1,79 @@
+"""Plays workloads on all the cores that this process may use."""
+
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import NamedTuple
+
+from ctld.sim.records import Course
+from ctld.sim.relay import Leg, Relay
+from ctld.sim.workload import Unusable, Workload
+
+MOST_PROCESSES = 16  # It may be a login node.
+_FORK = multiprocessing.get_context("fork")  # A fork has the workload without its being sent.
+
+
+class _Player(NamedTuple):
+    relay: Relay
+    leg: Leg
+    process: BaseProcess
+
+
+def play(workloads: Sequence[Workload], progress: Callable[[int], None]) -> list[Course]:
+    """`progress` is told now and then how many attempts have ended. Raises `Unusable`."""
+    relays = [Relay(workload) for workload in workloads]
+    cores = min(os.process_cpu_count() or 1, MOST_PROCESSES)
+    players: dict[Connection, _Player] = {}
+    try:
+        for relay in relays:
+            _start(players, relay, relay.first_leg)
+        while players:
+            for relay in relays:
+                while len(players) < cores and (leg := relay.new_leg()):
+                    _start(players, relay, leg)
+            _hear(players)
+            for pipe in [pipe for pipe, player in players.items() if not player.leg.is_wanted]:
+                _stop(players, pipe)
+            progress(sum(relay.attempts_ended for relay in relays) // len(relays))
+    finally:
+        for pipe in list(players):
+            _stop(players, pipe)
+    return [relay.course for relay in relays]
+
+
+def _start(players: dict[Connection, _Player], relay: Relay, leg: Leg) -> None:
+    reader, writer = _FORK.Pipe(duplex=False)
+
+    def play_leg() -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # One message on Ctrl-C is enough.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # So that it ends if its parent is killed.
+        for pipe in reader, *players:
+            pipe.close()
+        for piece in relay.play(leg):
+            writer.send(piece)
+
+    with writer:
+        process = _FORK.Process(target=play_leg)
+        process.start()
+    players[reader] = _Player(relay, leg, process)
+
+
+def _hear(players: dict[Connection, _Player]) -> None:
+    for pipe in wait(players):
+        assert isinstance(pipe, Connection)
+        relay, leg, _ = players[pipe]
+        if leg.is_wanted:
+            try:
+                relay.take(leg, pipe.recv())
+            except EOFError, OSError:
+                raise Unusable("a simulation has died, perhaps for lack of memory") from None
+
+
+def _stop(players: dict[Connection, _Player], pipe: Connection) -> None:
+    process = players.pop(pipe).process
+    process.kill()
+    process.join()
+    pipe.close()
