@@ -42,8 +42,8 @@ def whatif(
         changed = under(workload, config, accounts) if config or accounts else None
         simulating.warn_of_idle_settings(changed or workload, config)
         played = [workload, changed] if changed else [workload]
-        courses = simulating.play(played, len(happened.records))
-        unchanged, course = courses[0], courses[-1]
+        results = simulating.play(played, len(happened.records))
+        unchanged, course = results[0], results[-1]
         comparison = compare(happened, unchanged, course)
         notes, began_at = tables.verdict(comparison), workload.actions[0].at
         if pruned_seq:

@@ -76,7 +76,8 @@ def may(
     state: State, caller: Caller, action: Action, job: Job | None = None, account: str = ""
 ) -> bool:
     """Whether the caller may do this to the job, or within the account."""
-    return any(_has_role(state, caller, role, job, account) for role in ALLOWED[action])
+    roles = ALLOWED[action]
+    return Role.ANYONE in roles or any(_has_role(state, caller, r, job, account) for r in roles)
 
 
 def require(
@@ -94,8 +95,6 @@ def denial(action: Action, caller: Caller) -> Refusal:
 
 
 def _has_role(state: State, caller: Caller, role: Role, job: Job | None, account: str) -> bool:
-    if role is Role.ANYONE:
-        return True
     if role is Role.OWNER:
         return job is not None and job.spec.origin.uid == caller.uid
     if not caller.privileged:

@@ -31,6 +31,29 @@ class Plan(NamedTuple):
     shares: Shares
 
 
+class KeptNodes:
+    """The nodes on which each waiting job is first. Few passes ask, so they are found only then."""
+
+    def __init__(self, up: Mask) -> None:
+        self._unkept = up.copy()
+        self._claims: list[tuple[int, Reach, Mask]] = []
+        self._kept_for: dict[int, list[Ints]] = {}
+
+    def claim(self, job_id: int, reach: Reach, nodes: Mask) -> None:
+        self._claims.append((job_id, reach, nodes))
+
+    def open_to(self, job_id: int) -> Mask:
+        for claimant, reach, nodes in self._claims:
+            if len(kept := reach.among(nodes & self._unkept)):
+                self._unkept[kept] = False
+                self._kept_for.setdefault(claimant, []).append(kept)
+        self._claims.clear()
+        nodes = self._unkept.copy()
+        for own in self._kept_for.get(job_id, ()):
+            nodes[own] = True
+        return nodes
+
+
 def backfill(catalog: Catalog, order: Ints, now: float) -> Sliced[BackfillPass]:
     work = BackfillPass(catalog, now)
     yield from work.run(order)
@@ -48,8 +71,7 @@ class BackfillPass:
         self.starts: list[tuple[int, Start]] = []  # Each with its row.
         self._most_starts: float = MAX_STARTS
         self.plans: list[Plan] = []
-        self._unkept: Mask = cluster.up.copy()
-        self._kept_for: dict[int, list[Ints]] = {}  # The nodes on which each job is first.
+        self._kept = KeptNodes(cluster.up)
         self._sieve = Sieve(catalog)
         self._started: dict[int, int] = {}
         self._planned: dict[int, list[Plan]] = {}
@@ -160,7 +182,7 @@ class BackfillPass:
                 return None
             nodes = calendar.open_nodes(self.cluster, route, moment, limit_s)
         if slot == 0 and limit_s == NO_LIMIT:
-            nodes = nodes & self._not_kept_from(candidate.job_id)
+            nodes = nodes & self._kept.open_to(candidate.job_id)
         low = timeline.low(slot, limit_s)
         usable = nodes & (low[CPU] > 0)
         shares = self.admission.place(route, candidate.ask, candidate.need, limit_s, low, usable)
@@ -205,15 +227,7 @@ class BackfillPass:
             self._kept_whole.add(need.reach)
         elif not admission.could_run_on(need, nodes):
             return
-        if len(kept := need.reach.among(nodes & self._unkept)):
-            self._unkept[kept] = False
-            self._kept_for.setdefault(candidate.job_id, []).append(kept)
-
-    def _not_kept_from(self, job_id: int) -> Mask:
-        nodes = self._unkept.copy()
-        for own in self._kept_for.get(job_id, ()):
-            nodes[own] = True
-        return nodes
+        self._kept.claim(candidate.job_id, need.reach, nodes)
 
     def _book(self, plan: Plan, sign: int = 1) -> None:
         """A planned start counts against limits as a real one does."""

@@ -9,7 +9,7 @@ import numpy as np
 from ctld.model.config import PrioritySettings
 from ctld.model.jobs import NO_LIMIT, Route
 from ctld.model.layout import CPU, MEMORY, Floats
-from ctld.model.queue import Demand, Rows
+from ctld.model.queue import Ask, Demand, Rows
 from ctld.policy import constraint, prediction
 from ctld.policy.catalog import NO_VALUES, Catalog
 from ctld.policy.fair_share import Key, key_of
@@ -68,7 +68,7 @@ class Scoring:
 
     def priorities(self, rows: Rows, terms: dict[str, Floats]) -> Floats:
         if not terms:
-            return self.by_demand(rows, "unweighted", self._unweighted)
+            return self.by_demand(rows, "unweighted", lambda demand, _: self.unweighted(demand.ask))
         total = self.by_demand(rows, "nice", lambda demand, _: -demand.ask.nice)
         for term in terms.values():
             total += term
@@ -76,8 +76,9 @@ class Scoring:
         fixed = self.by_demand(rows, "fixed", lambda demand, _: demand.ask.priority)
         return np.where(fixed > 0, fixed, total)
 
-    def _unweighted(self, demand: Demand, _: Need) -> int:
-        start, ask = 0 if self.settings.multifactor else BASIC_PRIORITY, demand.ask
+    def unweighted(self, ask: Ask) -> int:
+        """The priority where no factor is in use."""
+        start = 0 if self.settings.multifactor else BASIC_PRIORITY
         return ask.priority if ask.priority > 0 else min(max(start - ask.nice, 1), MAX_PRIORITY)
 
 

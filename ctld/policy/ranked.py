@@ -8,6 +8,7 @@ from ctld.policy.admission import Start
 from ctld.policy.catalog import Catalog
 from ctld.policy.ranking import Order, Ranker, Ranks, priority_at
 from ctld.policy.slices import Sliced
+from protocol.codec import new_row
 
 
 class RankedQueue:
@@ -39,7 +40,7 @@ class RankedQueue:
         factors = self.ranker.factors_of([row for row, _ in starts]) if starts else []
         return tuple(
             [
-                Start(*start[:5], priority_at(self.order.level(row)), own)
+                new_row(Start, (*start[:5], priority_at(self.order.level(row)), own))
                 for (row, start), own in zip(starts, factors, strict=True)
             ]
         )

@@ -1,6 +1,8 @@
 """Puts the queue in order. New rows are merged in; all are ranked again when the basis is stale."""
 
+import functools
 import math
+from array import array
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +24,7 @@ from protocol.codec import record
 _FRESH_S_PER_ROW = 10e-6
 _FRESH_S_PER_ROUTE = 500e-6
 _ROWS_IN_A_SLICE = 50_000
+_FEW_ROWS = 4  # So few are quicker to rank one by one than as an array.
 _PRIORITY_SPAN = 2**32
 
 
@@ -98,6 +101,9 @@ class Ranker:
             basis = basis_at(cluster, now)
             self.adopt(Ranks(version, 0, b"", basis))
         first, self._ranked_rows = self._ranked_rows, queue.size
+        if queue.size - first <= _FEW_ROWS and not self.scoring.factors:
+            levels = array("d", map(self._unweighted_level, range(first, queue.size)))
+            return Ranks(version, first, levels.tobytes(), basis)
         parts: list[bytes] = []
         for start in range(first, queue.size, _ROWS_IN_A_SLICE):
             if parts:
@@ -107,6 +113,12 @@ class Ranker:
             self._last_scored = range(start, start + len(rows)), terms
             parts.append(levels_of(self.scoring, rows, terms).tobytes())
         return Ranks(version, first, b"".join(parts), basis)
+
+    def _unweighted_level(self, row: int) -> int:
+        queue = self._catalog.queue
+        _, route, demand, _, _, _, _, _ = queue.row(row)
+        lowest = _lowest_level(self._catalog.cluster, queue.routes.values[route])
+        return lowest + self.scoring.unweighted(queue.demands.values[demand].ask)
 
     def factors_of(self, rows: list[int]) -> list[Amounts]:
         """The terms of each row's priority that are not 0."""
@@ -136,10 +148,12 @@ def _whole_terms(terms: dict[str, Floats], at: int) -> Amounts:
     return tuple([(name, n) for name, t in terms.items() if (n := math.floor(t.item(at) + 1e-6))])
 
 
-def levels_of(scoring: Scoring, rows: Rows, terms: dict[str, Floats] | None = None) -> Floats:
-    def lowest(route: Route) -> int:
-        return precedence(scoring.cluster, route) * _PRIORITY_SPAN
+def _lowest_level(cluster: Cluster, route: Route) -> int:
+    return precedence(cluster, route) * _PRIORITY_SPAN
 
+
+def levels_of(scoring: Scoring, rows: Rows, terms: dict[str, Floats] | None = None) -> Floats:
+    lowest = functools.partial(_lowest_level, scoring.cluster)
     priorities = scoring.priorities(rows, terms or scoring.terms(rows))
     return scoring.by_route(rows, "precedence", lowest) + priorities
 
@@ -202,7 +216,7 @@ class Order:
         if stop - first > 1:
             self._merge(first + sort_rows(-self._keys.real[first:stop], queue.rows[first:stop]))
         elif stop > first and queue.is_joined(first):
-            self._merge(np.array([first]))
+            self._merge(np.arange(first, stop))
         # After the merge, so that a second reading gives the same as the first.
         rows = self._rows
         if len(rows) > queue.live_rows + queue.live_rows // 16 + 16:

@@ -93,8 +93,11 @@ class Timeline:
         """The later slots from which these nodes have enough CPUs in all, throughout."""
         if self._loose_ends:
             self._tie_up_ends()
-        free = np.maximum(self.free[:, CPU].take(nodes, axis=1), 0)
-        enough, slot = (np.add.reduce(free, axis=1) >= cpus).tobytes(), 0
+        if len(nodes) == 1:  # To add up along so short an axis would take longer than the rest.
+            free = self.free[:, CPU, nodes.item(0)]
+        else:
+            free = np.add.reduce(np.maximum(self.free[:, CPU].take(nodes, axis=1), 0), axis=1)
+        enough, slot = (free >= cpus).tobytes(), 0
         while (slot := enough.find(True, slot + 1)) > 0:
             short = enough.find(False, slot)
             if short < 0 or self.times[short] >= self.end_of(self.times[slot], limit_s):

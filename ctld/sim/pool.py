@@ -7,6 +7,7 @@ have started no job.
 import bisect
 import itertools
 import math
+from array import array
 
 import numpy as np
 
@@ -44,7 +45,7 @@ class Pool:
         self._waiting: list[_Want] = []  # Sorted.
         self._wants: dict[int, _Want] = {}
         self._running: list[tuple[int, int]] = []  # The second at which it is due, and the job.
-        self._held: list[int] = []  # The CPUs of each of those.
+        self._held = array("q")  # The CPUs of each of those.
         self._due: dict[int, tuple[int, int]] = {}
 
     def queued(self, event: Queued) -> None:
@@ -107,7 +108,7 @@ class Pool:
 
     def _room_beside(self, lacking: int, now: int) -> tuple[int, int]:
         """How long a job must wait for the CPUs that it lacks, and how many are spare then."""
-        freed = list(itertools.accumulate(self._held))
+        freed = np.add.accumulate(self._held).data
         planned_at = max(now + 1, self._running[bisect.bisect_left(freed, lacking)][0])
         spare = freed[bisect.bisect(self._running, (planned_at + 1,)) - 1] - lacking
         return min(planned_at - now, NO_LIMIT), spare

@@ -25,7 +25,7 @@ from ctld.sim.workload import Arrival, Circumstance, Workload
 SHORTEST_SPLIT = 2000  # In jobs. In a shorter stretch, a new leg seldom gets to take over.
 JOBS_IN_A_PIECE = 128
 # States are compared less often where many jobs wait or run, so that it costs little.
-_JOBS_PLAYED_PER_JOB_COMPARED = 2
+_JOBS_PLAYED_PER_JOB_COMPARED = 3
 
 
 class Piece(NamedTuple):

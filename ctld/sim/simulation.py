@@ -26,7 +26,7 @@ from ctld.sim.passes import Passes
 from ctld.sim.records import Course, records_of
 from ctld.sim.store import Impose, Store
 from ctld.sim.workload import OVERHANG_S, Arrival, Intervention, Workload
-from protocol.codec import encode
+from protocol.codec import encode, new_row
 
 _BLOBS = (b"#!/bin/sh\n",)  # Only a job with a script can be requeued, or be an array.
 _OUTCOMES = {state: Outcome(state) for state in JobState}
@@ -202,7 +202,7 @@ class Simulation:
         if run.stop:
             at = min(at, run.stopped_at + run.stop.grace_s)
         if at < math.inf:
-            end = self._due[job_id] = _End(at, job_id, state)
+            end = self._due[job_id] = new_row(_End, (at, job_id, state))
             heapq.heappush(self._ends, end)
 
     def _own_end(self, job: Job) -> tuple[float, JobState]:
@@ -228,7 +228,8 @@ class Simulation:
         job = self.state.jobs[job_id]
         if state is JobState.REQUEUED:
             self._do(Impose(stop_job(job, Stop(state, SYSTEM_UID, can_requeue(job)))))
-        self._do(AttemptsEnded((AttemptEnd(job_id, job.attempt, _OUTCOMES[state]),)))
+        end = new_row(AttemptEnd, (job_id, job.attempt, _OUTCOMES[state], 0.0))
+        self._do(AttemptsEnded((end,)))
 
     def _note_stuck(self) -> None:
         jobs = list(self.state.jobs.values())

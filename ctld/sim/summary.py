@@ -7,6 +7,7 @@ import numpy as np
 
 from ctld.model.jobs import Route
 from ctld.sim.records import Course, Record
+from protocol.codec import new_row
 
 SLOWDOWN_BOUND_S = 10.0
 
@@ -47,7 +48,7 @@ def by_job(records: Iterable[Record]) -> list[tuple[Record, JobTimes]]:
             jobs[places[record.label]] = record, JobTimes(record.route, *times)
         else:
             places[record.label] = len(jobs)
-            jobs.append((record, JobTimes(record.route, wait_s, run_s, started)))
+            jobs.append((record, new_row(JobTimes, (record.route, wait_s, run_s, started))))
     return jobs
 
 

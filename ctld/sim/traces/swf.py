@@ -7,12 +7,13 @@ from ctld.model.jobs import NO_LIMIT, JobState, Shape, Terms
 from ctld.policy.wording import plural
 from ctld.sim.traces.trace import LATEST_INSTANT, Lines, Skip, Trace, TraceJob
 from ctld.sim.workload import Attempt
+from protocol.codec import new_row
 
 FIELDS = 18
 _SEPARATORS = re.compile('[,;|"]')
 _HEADING = re.compile(r'[\s;#"]*(\w+)\s*:\s*(\d{1,3}(?:,\d{3})+(?!\d)|\d{1,18})')
 _NUMBER = re.compile(r"-?\d+(\.\d*)?")
-_STATES = {0: JobState.FAILED, 5: JobState.CANCELLED}
+_STATES: dict[float, JobState] = {0: JobState.FAILED, 5: JobState.CANCELLED}
 _PARTS_OF_A_JOB = (2, 3, 4)  # A checkpointed job has these rows besides the one that sums it up.
 _UNDATED_START = 1_000_000_000
 
@@ -69,8 +70,8 @@ def _job(fields: list[str], began_at: int) -> TraceJob:
         raise Skip("it has no run time")
     if not 0 < cpus <= NO_LIMIT:
         raise Skip("it has no count of processors")
-    attempt = Attempt(run_s, _STATES.get(status, JobState.COMPLETED))  # type: ignore[call-overload]
-    return TraceJob(began_at + at, fields[0], "", cpus, _shape(cpus), terms, attempt)
+    attempt = new_row(Attempt, (run_s, _STATES.get(status, JobState.COMPLETED), NO_LIMIT))
+    return new_row(TraceJob, (began_at + at, fields[0], "", cpus, _shape(cpus), terms, attempt))
 
 
 @functools.lru_cache(4096)
