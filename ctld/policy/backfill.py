@@ -15,7 +15,8 @@ from ctld.policy.catalog import Catalog
 from ctld.policy.limits import Block
 from ctld.policy.main_pass import MAX_STARTS
 from ctld.policy.need import Need, Reach
-from ctld.policy.placement import Shares, evened
+from ctld.policy.placement import Shares, evened, take
+from ctld.policy.put_off import PutOff
 from ctld.policy.sieve import Candidate, Sieve, candidate_at, shortest_limit_s
 from ctld.policy.slices import Sliced
 from ctld.policy.timeline import ANY_LIMIT, Timeline
@@ -31,29 +32,6 @@ class Plan(NamedTuple):
     shares: Shares
 
 
-class KeptNodes:
-    """The nodes on which each waiting job is first. Few passes ask, so they are found only then."""
-
-    def __init__(self, up: Mask) -> None:
-        self._unkept = up.copy()
-        self._claims: list[tuple[int, Reach, Mask]] = []
-        self._kept_for: dict[int, list[Ints]] = {}
-
-    def claim(self, job_id: int, reach: Reach, nodes: Mask) -> None:
-        self._claims.append((job_id, reach, nodes))
-
-    def open_to(self, job_id: int) -> Mask:
-        for claimant, reach, nodes in self._claims:
-            if len(kept := reach.among(nodes & self._unkept)):
-                self._unkept[kept] = False
-                self._kept_for.setdefault(claimant, []).append(kept)
-        self._claims.clear()
-        nodes = self._unkept.copy()
-        for own in self._kept_for.get(job_id, ()):
-            nodes[own] = True
-        return nodes
-
-
 def backfill(catalog: Catalog, order: Ints, now: float) -> Sliced[BackfillPass]:
     work = BackfillPass(catalog, now)
     yield from work.run(order)
@@ -66,12 +44,15 @@ class BackfillPass:
         self.catalog = catalog
         self.cluster = cluster = catalog.cluster
         self.admission = Admission(cluster, now)
-        self.timeline = Timeline(cluster, now)
-        self._idle_cpus = int(np.maximum(cluster.holdings.free[CPU], 0).dot(cluster.up))
+        self._timeline: Timeline | None = None
+        self._free = cluster.holdings.free.copy()  # Until a plan needs the timeline, this will do.
+        self._idle_cpus = int(np.maximum(self._free[CPU], 0).dot(cluster.up))
+        self._put_off = PutOff(cluster, self._idle_cpus, now)
         self.starts: list[tuple[int, Start]] = []  # Each with its row.
         self._most_starts: float = MAX_STARTS
         self.plans: list[Plan] = []
-        self._kept = KeptNodes(cluster.up)
+        self._unkept: Mask = cluster.up.copy()
+        self._kept_for: dict[int, list[Ints]] = {}  # The nodes on which each job is first.
         self._sieve = Sieve(catalog)
         self._started: dict[int, int] = {}
         self._planned: dict[int, list[Plan]] = {}
@@ -79,6 +60,14 @@ class BackfillPass:
         self._unplannable_demands: Mask = np.zeros(len(catalog.queue.demands.values), bool)
         self._kept_whole: set[Reach] = set()
         self._failures: dict[Reach, int] = {}
+
+    @property
+    def timeline(self) -> Timeline:
+        if self._timeline is None:
+            self._timeline = timeline = Timeline(self.cluster, self.admission.now)
+            for _, start in self.starts:
+                timeline.book(timeline.now, start.limit_s, start.shares, start.route.partition)
+        return self._timeline
 
     def run(self, order: Ints, forecasting: bool = False) -> Sliced[None]:
         """It stops once nothing more can start now, unless every plan is wanted."""
@@ -88,9 +77,18 @@ class BackfillPass:
             if candidate is None:
                 yield
                 continue
+            lacks_cpus = candidate.need.least_cpus > self._idle_cpus
+            if lacks_cpus and not (forecasting or self._timeline) and self._put_off.add(candidate):
+                continue
+            if candidate.limit_s > self._put_off.clear_s:
+                yield from self._consider_put_off()
             yield from self._consider(candidate)
             if not forecasting and self.starts and self._is_done():
                 return
+
+    def _consider_put_off(self) -> Sliced[None]:
+        for candidate in self._put_off.take():
+            yield from self._consider(candidate)
 
     def _is_done(self) -> bool:
         return len(self.starts) >= MAX_STARTS or self._idle_cpus <= 0
@@ -130,6 +128,8 @@ class BackfillPass:
             if len(self.starts) >= self._most_starts or self._block(candidate):
                 return
             if planned or not self._start(candidate):
+                if self._put_off.candidates:
+                    yield from self._consider_put_off()
                 if not self._plan(candidate):
                     if self._sieve.rows_ahead > _VISITS_PER_LESSON:
                         self._learn(candidate)
@@ -153,7 +153,11 @@ class BackfillPass:
             ]
         for limit_s in limits:
             if shares := self.fit(candidate, 0, limit_s):
-                self._book(Plan(self.timeline.now, _lasting(candidate, limit_s), shares))
+                if timeline := self._timeline:
+                    timeline.book(timeline.now, limit_s, shares, route.partition)
+                else:
+                    take(self.cluster.layout, self._free, shares, route.partition)
+                self.admission.count(route, ask, shares, limit_s)
                 self._idle_cpus -= sum([share.cpus for share in shares])
                 self._started[job_id] = self._started.get(job_id, 0) + 1
                 self.starts.append((row, Start(job_id, route, ask, shares, limit_s)))
@@ -173,17 +177,15 @@ class BackfillPass:
 
     def fit(self, candidate: Candidate, slot: int, limit_s: int) -> Shares | None:
         """Where it could run from this slot without delaying any plan or passing any limit."""
-        route, timeline = candidate.route, self.timeline
-        start = timeline.times[slot]
-        nodes = self.cluster.up
+        route, nodes = candidate.route, self.cluster.up
         if self.cluster.reservations:
-            moment = max(start, self.admission.now)
+            moment = self.timeline.times[slot] if slot else self.admission.now
             if limit_s > calendar.longest_run_s(self.cluster, route, moment):
                 return None
             nodes = calendar.open_nodes(self.cluster, route, moment, limit_s)
         if slot == 0 and limit_s == NO_LIMIT:
-            nodes = nodes & self._kept.open_to(candidate.job_id)
-        low = timeline.low(slot, limit_s)
+            nodes = nodes & self._not_kept_from(candidate.job_id)
+        low = self.timeline.low(slot, limit_s) if slot or self._timeline else self._free
         usable = nodes & (low[CPU] > 0)
         shares = self.admission.place(route, candidate.ask, candidate.need, limit_s, low, usable)
         return None if isinstance(shares, Block) else shares
@@ -227,7 +229,15 @@ class BackfillPass:
             self._kept_whole.add(need.reach)
         elif not admission.could_run_on(need, nodes):
             return
-        self._kept.claim(candidate.job_id, need.reach, nodes)
+        if len(kept := need.reach.among(nodes & self._unkept)):
+            self._unkept[kept] = False
+            self._kept_for.setdefault(candidate.job_id, []).append(kept)
+
+    def _not_kept_from(self, job_id: int) -> Mask:
+        nodes = self._unkept.copy()
+        for own in self._kept_for.get(job_id, ()):
+            nodes[own] = True
+        return nodes
 
     def _book(self, plan: Plan, sign: int = 1) -> None:
         """A planned start counts against limits as a real one does."""

@@ -116,10 +116,11 @@ def test_the_passes_that_are_skipped_could_start_nothing(seed, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "config", ["ClusterName=c", RESPONSIVE.read_text()], ids=["default", "responsive"]
+    "config", ["ClusterName=c", EASY, RESPONSIVE.read_text()], ids=["default", "easy", "responsive"]
 )
 def test_so_could_those_that_are_skipped_on_a_pool(files, config):
-    trace, _, path = files(busy_jobs(5, 200, load=1.1), config)
+    alike = [(*job[:4], user) for job in busy_jobs(5, 90, load=0.4) for user in (job[4], 1, 2)]
+    trace, _, path = files(alike, config)
     workload = stage(read_trace(trace), path).workload
     assert Simulation(workload).run() == Simulation(workload._replace(on_pool=False)).run()
 
