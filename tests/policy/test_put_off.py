@@ -67,3 +67,17 @@ def test_a_narrower_job_further_back_is_not_delayed_either():
     brief = site.add(limit_s=100)
     site.run_main()
     assert [start.job_id for _, start in site.backfill_pass().starts] == [brief]
+
+
+def test_a_job_with_several_candidates_is_planned_in_its_turn():
+    site = Site("""
+        NodeName=big CPUs=8
+        NodeName=small CPUs=2
+        PartitionName=first Nodes=big PriorityTier=2
+        PartitionName=second Nodes=small Default=YES
+    """)
+    site.add(limit_s=600, terms={"partitions": ["first"]}, tasks=8)
+    site.run_main()
+    site.add(limit_s=60, terms={"partitions": ["first", "second"]}, exclusive=True)
+    behind = site.add(limit_s=60)
+    assert [start.job_id for _, start in site.backfill_pass().starts] == [behind]
