@@ -1,15 +1,10 @@
 """Names in an agent's folder, its spool. A pid file is locked for as long as its process lives."""
 
-from protocol import paths
-
 AGENT_PID_FILE = "agent.pid"
 LAUNCHER_PID_FILE = "launcher.pid"
 LAUNCHER_SOCKET = "launcher.sock"
 EPOCH = "epoch"
 TRANSCRIPTS = "transcripts"
-
-# In the state folder of a controller, or of `ctld agent`.
-DAEMON_PID_FILE = paths.DAEMON_PID_FILE
 
 # In the state folder of a host that has joined a cluster. Its spool is `LOCAL_SPOOL` too.
 IDENTITY = "identity.pem"

@@ -24,12 +24,14 @@ def check_config(
         if as_json:
             print(json.dumps({"errors": [note._asdict() for note in error.errors]}))
         fail(error)
-    for warning in unweighted_priorities(config):
+    unweighted = list(unweighted_priorities(config))
+    for warning in unweighted:
         warn(f"{file}: warning: {warning}")
     counts, warnings = _count(config), list(advice(config))
     if as_json:
         notes = [note._asdict() for note in ignored]
-        print(json.dumps(counts | {"errors": [], "ignored": notes, "warnings": warnings}))
+        found = {"errors": [], "ignored": notes, "warnings": warnings + unweighted}
+        print(json.dumps(counts | found))
         return
     for note in ignored:
         print(escape(f"{note} is ignored"))

@@ -117,7 +117,7 @@ def stop(
         fail(f"there is no state folder at {folder}")
     with reporting_failures():
         try:
-            was_running = daemon.terminate(folder / files.DAEMON_PID_FILE)
+            was_running = daemon.terminate(folder / paths.DAEMON_PID_FILE)
         except PermissionError:
             raise Failure(
                 f"only root or the user who started it ({folder.owner()}) can stop it"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ctld.model.config import Config, NodeGroup
+from ctld.model.config import Config, NodeGroup, PrioritySettings
 from ctld.policy.factors import FACTORS
 
 
@@ -31,6 +31,8 @@ def unweighted_priorities(config: Config) -> Iterator[str]:
     tiers = {tier for tier, _ in factors_by_tier}
     if len(factors_by_tier) > len(tiers) and not settings.weight_partition:
         yield "PriorityWeightPartition is 0, so PriorityJobFactor moves no job up the queue"
+    if settings.max_age_s != PrioritySettings().max_age_s and not settings.weight_age:
+        yield "PriorityWeightAge is 0, so PriorityMaxAge moves no job up the queue"
     if settings.favor_small and not settings.weight_job_size:
         yield "PriorityWeightJobSize is 0, so PriorityFavorSmall moves no job up the queue"
 

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from ctld.agent.files import DAEMON_PID_FILE
+from protocol.paths import DAEMON_PID_FILE
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 

@@ -1,5 +1,7 @@
 """What is accepted, but will not do what was meant."""
 
+import json
+
 import pytest
 
 NODES = "emulated"
@@ -82,3 +84,6 @@ def test_check_config_warns_of_a_priority_that_has_no_weight(module_cluster):
     weighted = favoured + "PriorityWeightPartition=10\n"
     assert not check(weighted)
     assert "priority/basic" in check(weighted + "PriorityType=priority/basic\n")
+    assert "PriorityWeightAge is 0" in check("PriorityMaxAge=1-0\n")
+    report = json.loads(module_cluster.run("ctld check-config new.conf --json"))
+    assert "PriorityWeightAge is 0" in report["warnings"][0]
