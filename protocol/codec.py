@@ -126,7 +126,7 @@ def _is_enum(hint: Any) -> bool:
 
 
 def _is_union(hint: Any) -> bool:
-    return typing.get_origin(hint) in (types.UnionType, typing.Union)
+    return isinstance(hint, types.UnionType)
 
 
 def _field_hints(cls: Any) -> dict[str, Any]:

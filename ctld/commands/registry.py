@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import attrs
@@ -13,7 +12,7 @@ from ctld.model.jobs import Job
 from ctld.model.state import State
 from ctld.policy.catalog import Catalog
 
-NO_BLOBS: Mapping[bytes, bytes] = MappingProxyType({})
+NO_BLOBS: Mapping[bytes, bytes] = frozendict()
 
 
 class Caller(NamedTuple):

@@ -1,6 +1,5 @@
 """The little that the log asks of a database. Both back ends take the same SQL."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
@@ -44,7 +43,7 @@ def marks(count: int) -> str:
 def values_of(rows: Sequence[Row]) -> Statement:
     """A VALUES clause. As a table, its columns are named column1, column2 and so on."""
     clause = ",".join([marks(len(rows[0]))] * len(rows))
-    return f"VALUES {clause}", list(itertools.chain.from_iterable(rows))
+    return f"VALUES {clause}", [*row for row in rows]
 
 
 def inserts(table: str, rows: Sequence[Row], suffix: str = "") -> list[Statement]:

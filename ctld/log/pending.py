@@ -52,7 +52,7 @@ class PendingHistory:
 
     def finished_jobs(self, selection: Selection) -> Iterator[Job]:
         stored = self._stored.finished_jobs(selection)
-        attempts = itertools.chain.from_iterable(self._attempts.values())
+        attempts = (*some for some in self._attempts.values())
         pending = sorted(filter(matcher(selection), attempts), key=_job_order)
         if not pending:
             return stored

@@ -54,7 +54,7 @@ def _list_jobs(view: View, query: ListJobs) -> Pages:
     tests = _tests(view, query)
     jobs = _by_id(view, query) if query.jobs else _everyones(view, query)
     if query.each_task:
-        jobs = itertools.chain.from_iterable(_each_task(job, tests) for job in jobs)
+        jobs = (*_each_task(job, tests) for job in jobs)
     return Pages(_pages(view, query, jobs, tests))
 
 

@@ -22,7 +22,7 @@ from protocol import codec
 
 log = structlog.get_logger()
 
-_END = object()
+_END = sentinel("_END")
 
 
 class _Cursor(NamedTuple):
