@@ -28,11 +28,16 @@ def run(command: str) -> NoReturn:
     """Run a command as this whole process. The interpreter's tear-down is skipped for speed."""
     gc.disable()
     main = __import__(f"clients.{command}", fromlist=["main"]).main
-    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115  (It is None if closed.)
-    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
+    open_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     os._exit(call_main(command, main, sys.argv[1:]))
+
+
+def open_closed_streams() -> None:
+    """Python has None for one that was closed, as by `>&-`."""
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
 
 
 def call_main(command: str, main: Callable[[list[str]], int], argv: list[str]) -> int:

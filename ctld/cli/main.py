@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 import ctld.cli
+from clients.running import open_closed_streams
 from ctld.cli import help_pages
 from protocol.version import VERSION
 
@@ -51,4 +52,5 @@ def main() -> None:
     # on each core for the linear algebra that ctld never does.
     gc.set_threshold(20_000)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    open_closed_streams()
     build_app()(prog_name="ctld")

@@ -33,7 +33,10 @@ def play(workloads: Sequence[Workload], progress: Callable[[int], None]) -> list
         while players:
             for relay in relays:
                 while len(players) < cores and (leg := relay.new_leg()):
-                    _start(players, relay, leg)
+                    try:
+                        _start(players, relay, leg)
+                    except OSError:  # A limit on processes or files. The leg before plays on.
+                        leg.is_wanted, cores = False, len(players)
             _hear(players)
             for pipe in [pipe for pipe, player in players.items() if not player.leg.is_wanted]:
                 _stop(players, pipe)
@@ -50,15 +53,20 @@ def _start(players: dict[Connection, _Player], relay: Relay, leg: Leg) -> None:
     def play_leg() -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # One message on Ctrl-C is enough.
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # So that it ends if its parent is killed.
+        signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
         for pipe in reader, *players:
             pipe.close()
         for piece in relay.play(leg):
             writer.send(piece)
 
-    with writer:
+    unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # Until it is on record.
+    try:
         process = _FORK.Process(target=play_leg)
         process.start()
-    players[reader] = _Player(relay, leg, process)
+        players[reader] = _Player(relay, leg, process)
+    finally:
+        writer.close()
+        signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
 
 
 def _hear(players: dict[Connection, _Player]) -> None:
@@ -76,4 +84,5 @@ def _stop(players: dict[Connection, _Player], pipe: Connection) -> None:
     process = players.pop(pipe).process
     process.kill()
     process.join()
+    process.close()
     pipe.close()

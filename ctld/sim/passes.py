@@ -102,8 +102,14 @@ class Passes:
     def _backfill(self, rows: Ints, now: float) -> None:
         ranked = self._ranked
         done = finish(backfill(ranked.catalog, rows, now))
-        if done.starts:
-            self._propose(Propose((), ranked.with_priorities(done.starts)))
+        starts = ranked.with_priorities(done.starts)
+        if starts and self._cluster.config.preempt_type:
+            # Else a victim could take back the room that is being made, for ever.
+            main = MainPass(ranked.catalog, now)
+            finish(main.run(ranked.order.rows))
+            starts = tuple(filter(main.adopt, starts))
+        if starts:
+            self._propose(Propose((), starts))
             self._unsettled |= len(done.starts) >= MAX_STARTS
 
     def _read_rules(self) -> _Rules:

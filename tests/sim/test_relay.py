@@ -106,6 +106,13 @@ def test_processes_play_several_workloads_and_none_is_left(staged, monkeypatch):
     assert psutil.Process().children() == before
 
 
+def test_it_makes_do_with_the_processes_that_it_can_start(tmp_path):
+    (tmp_path / "trace.swf").write_text(swf(busy_jobs(1, 5000, load=0.3)))
+    words = ["prlimit", "--nofile=10", BIN / "ctld", "simulate", tmp_path / "trace.swf", "--json"]
+    output = subprocess.check_output(words, env=os.environ | {"PYTHON_CPU_COUNT": "8"})
+    assert output.startswith(b'{"jobs": 5000,')
+
+
 @pytest.fixture
 def simulating(tmp_path):
     """The command, and the two legs of a run that lasts."""

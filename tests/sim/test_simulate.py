@@ -1,15 +1,27 @@
 import os
 import pty
+import random
 import subprocess
 
 import pytest
 
+from ctld.model.job_events import Stopping
 from ctld.sim import passes
 from ctld.sim.simulation import Simulation
 from ctld.sim.staging import stage
 from ctld.sim.traces import read_trace
 from tests.harness import BIN
-from tests.sim.workloads import EASY, RESPONSIVE, busy_jobs, ctld, ctld_json, eventful, swf
+from tests.sim.workloads import (
+    EASY,
+    RESPONSIVE,
+    arrival,
+    busy_jobs,
+    ctld,
+    ctld_json,
+    eventful,
+    swf,
+    workload,
+)
 
 
 @pytest.fixture
@@ -121,8 +133,45 @@ def test_the_passes_that_are_skipped_could_start_nothing(seed, monkeypatch):
 def test_so_could_those_that_are_skipped_on_a_pool(files, config):
     alike = [(*job[:4], user) for job in busy_jobs(5, 90, load=0.4) for user in (job[4], 1, 2)]
     trace, _, path = files(alike, config)
-    workload = stage(read_trace(trace), path).workload
-    assert Simulation(workload).run() == Simulation(workload._replace(on_pool=False)).run()
+    staged = stage(read_trace(trace), path).workload
+    assert Simulation(staged).run() == Simulation(staged._replace(on_pool=False)).run()
+
+
+def play_with_preemption(seed):
+    """Fails as soon as a job is stopped twice to make way for the same one at the same instant."""
+    rng, at, stops = random.Random(seed), 0, set()
+    config = """
+        PreemptType=preempt/partition_prio
+        PreemptMode=REQUEUE
+        NodeName=n[1-4] CPUs=8
+        PartitionName=main Nodes=ALL Default=YES
+        PartitionName=urgent Nodes=n[1-2] PriorityTier=2 OverSubscribe=EXCLUSIVE
+    """
+    jobs = []
+    for label in range(1, 60):
+        at, run_s = at + rng.choice((0, rng.randint(1, 400))), rng.randint(20, 1500)
+        cpus, partition = rng.choice([(2, "main"), (3, "main"), (24, "main"), (1, "urgent")] * 2)
+        limit_s = run_s * rng.randint(1, 4)
+        jobs.append(arrival(label, at, run_s, cpus, limit_s=limit_s, partitions=(partition,)))
+
+    def observe(result):
+        for event in result.entry.events:
+            if isinstance(event, Stopping):
+                stop = result.entry.time, event.job_id, event.stop.for_job
+                assert stop not in stops, seed
+                stops.add(stop)
+
+    assert not Simulation(workload(config, jobs), observe).run().stuck
+    return len(stops)
+
+
+def test_victims_do_not_take_back_the_room_that_is_being_made():
+    assert sum(map(play_with_preemption, [*range(100, 115), 234])) > 20
+
+
+def test_closed_output_is_no_error(files):
+    words = [BIN / "ctld", "simulate", *files(busy_jobs(1, 5))]
+    assert subprocess.call(["sh", "-c", '"$@" >&-', "sh", *words]) == 0
 
 
 def test_the_responsive_policy_beats_easy_on_a_workload_that_it_has_not_seen(files):
