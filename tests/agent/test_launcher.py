@@ -39,6 +39,13 @@ async def test_a_script_gets_its_arguments_environment_and_files(node, folder, e
     assert not list((folder / "spool/scripts").iterdir())
 
 
+async def test_a_script_leads_a_session_and_is_forked_only_if_it_must_be(node, folder, either_way):
+    probe = "echo $$ $(cut -d' ' -f6 /proc/$$/stat) $(env | grep -c '^SLURM_TASK_PI[D]=')"
+    await node.run(either_way + probe)
+    pid, session, was_forked = text(folder / "out").split()
+    assert (session, int(was_forked)) == (pid, bool(either_way))
+
+
 async def test_a_script_inherits_nothing_of_the_launchers(node, folder, either_way):
     await node.run(
         either_way + "grep -E 'SigIgn|SigBlk' /proc/self/status; ls /proc/self/fd; env >env"

@@ -2,13 +2,14 @@
 
 A fork can do anything: join cgroups, change user, and block on a user's files without harm. But
 Python's pages then fault on both sides, which costs more than a trivial job does. So a script that
-needs none of that, on its owner's own cluster, is started by `posix_spawn`.
+needs none of that, on its owner's own cluster, is started by `subprocess`, which copies nothing.
 """
 
 import os
 import socket
 import stat
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+lazy import subprocess
 
 from ctld.agent.launcher import child, marks
 from ctld.agent.launcher.orders import Spawn
@@ -36,8 +37,7 @@ class Spawner:
         try:
             if script is not None and not entries and not self._needs_fork(spawn):
                 # Nothing has run if this fails, and a fork will then find out exactly why.
-                # Pythons built for an old C library, as conda's are, cannot do it at all.
-                with suppress(OSError, ValueError, NotImplementedError):
+                with suppress(OSError, ValueError):
                     return self._spawn_directly(spawn, script)
             if (pid := os.fork()) == 0:
                 child.become(spawn, script, entries, self._failures_writer.fileno())
@@ -55,27 +55,34 @@ class Spawner:
         return uid != self._identity[0] or (uid == 0 and (uid, gid, set(groups)) != self._identity)
 
     def _spawn_directly(self, spawn: Spawn, script: bytes) -> int:
-        os.chdir(spawn.directory)
-        umask = os.umask(spawn.umask)
-        try:
-            actions = [_file_action(fd, *opened) for fd, opened in enumerate(child.stdio(spawn))]
-            environment = child.environment(spawn)
-            return os.posix_spawn(
-                script, (script, *spawn.argv), environment, file_actions=actions, setsid=True
+        """Not by `os.posix_spawn`, which in conda's Pythons cannot begin a session."""
+        with ExitStack() as undo:
+            os.chdir(spawn.directory)
+            undo.callback(os.fchdir, self._home)
+            undo.callback(os.umask, os.umask(spawn.umask))
+            files: list[int] = []
+            for path, flags in child.stdio(spawn):
+                files.append(os.dup(files[1]) if path == child.AS_OUTPUT else _open(path, flags))
+                undo.callback(os.close, files[-1])
+            process = subprocess.Popen(
+                (script, *spawn.argv),
+                stdin=files[0],
+                stdout=files[1],
+                stderr=files[2],
+                env=child.environment(spawn),
+                close_fds=False,  # The launcher's own are closed on exec.
+                start_new_session=True,
             )
-        finally:
-            os.umask(umask)
-            os.fchdir(self._home)
+        process.returncode = 0  # So that it leaves the reaping to the launcher.
+        return process.pid
 
 
-def _file_action(fd: int, path: bytes, flags: int) -> tuple[int | bytes, ...]:
-    if path == child.AS_OUTPUT:
-        return os.POSIX_SPAWN_DUP2, 1, fd
+def _open(path: bytes, flags: int) -> int:
     if path != child.NULL:
         with suppress(FileNotFoundError):
             if not stat.S_ISREG(os.lstat(path).st_mode):
                 raise ValueError("opening it may block, or reach the launcher's own descriptors")
-    return os.POSIX_SPAWN_OPEN, fd, path, flags, 0o666
+    return os.open(path, flags, 0o666)
 
 
 def _write_script(path: bytes, spawn: Spawn) -> None:
