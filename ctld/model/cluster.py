@@ -25,6 +25,7 @@ from ctld.model.limits import (
 from ctld.model.nodes import NodeStatus
 from ctld.model.queue import Queue
 from ctld.model.reservations import Reservation
+from ctld.model.returns import Returns
 from ctld.model.tally import Routes
 from ctld.model.usage import Usage
 
@@ -53,6 +54,7 @@ class Cluster:
         self.up: Mask = np.array(working, bool)
         self._holdings: Holdings | None = None
         self._releases: Releases | None = None
+        self._returns: Returns | None = None
         self.rules_changed()
 
     def rules_changed(self) -> None:
@@ -65,7 +67,7 @@ class Cluster:
         self._bounds: dict[Route, Bounds] = {}
         self._scopes: dict[Routes, frozenset[Scope]] = {}
 
-    # The next three are kept up only once they have been asked for, which spares a replay and
+    # The next four are kept up only once they have been asked for, which spares a replay and
     # most actors the work.
 
     @property
@@ -83,6 +85,14 @@ class Cluster:
             for job_id, run in self.runs.items():
                 self._releases.add(job_id, run, self.free_at(run))
         return self._releases
+
+    @property
+    def returns(self) -> Returns:
+        if self._returns is None:
+            self._returns = Returns()
+            for run in self.runs.values():
+                self._returns.count(run, self.free_at(run), 1)
+        return self._returns
 
     @property
     def running(self) -> dict[Gauge, int]:
@@ -189,6 +199,8 @@ class Cluster:
     def _count(self, run: Run, sign: int, at: float) -> None:
         if self._holdings:
             self._holdings.count(run, sign)
+        if self._returns:
+            self._returns.count(run, self.free_at(run), sign)
         if self._running is not None:
             self._gauge(self._running, run, sign)
         if run.suspended_at is not None:

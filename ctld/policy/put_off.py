@@ -7,9 +7,7 @@ back. Once one would not, it gets the plan that it would have got in its turn.
 import math
 
 from ctld.model.cluster import Cluster
-from ctld.model.holdings import AMOUNTS, UNTIL
 from ctld.model.jobs import NO_LIMIT
-from ctld.model.layout import CPU
 from ctld.policy.sieve import Candidate
 from ctld.policy.timeline import ANY_LIMIT
 
@@ -44,9 +42,5 @@ class PutOff:
 
     def _shortage_s(self, lacking: int) -> int:
         """The least time in which so many CPUs come back, on any nodes."""
-        releases = self._cluster.releases.table()
-        order = releases[:, UNTIL].argsort()
-        last = releases[:, AMOUNTS + CPU][order].cumsum().searchsorted(lacking)
-        if lacking <= 0 or last == len(order):
-            return 0
-        return min(max(1, releases.item(order.item(last), UNTIL) - self._now), ANY_LIMIT)
+        second = self._cluster.returns.second_of(lacking) if lacking > 0 else None
+        return 0 if second is None else min(max(1, second - self._now), ANY_LIMIT)

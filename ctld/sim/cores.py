@@ -8,12 +8,14 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import NamedTuple
 
-from ctld.sim.records import Course
+from ctld.sim.records import Course, Record
 from ctld.sim.relay import Leg, Relay
 from ctld.sim.workload import Unusable, Workload
+from protocol.codec import builder, encode, unpack
 
 MOST_PROCESSES = 16  # It may be a login node.
 _FORK = multiprocessing.get_context("fork")  # A fork has the workload without its being sent.
+_build_records = builder(tuple[Record, ...])
 
 
 class _Player(NamedTuple):
@@ -57,7 +59,8 @@ def _start(players: dict[Connection, _Player], relay: Relay, leg: Leg) -> None:
         for pipe in reader, *players:
             pipe.close()
         for piece in relay.play(leg):
-            writer.send(piece)
+            records, piece.course.records = encode(piece.course.records), []
+            writer.send((records, piece))  # Records would take twice as long to pickle.
 
     unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # Until it is on record.
     try:
@@ -75,9 +78,11 @@ def _hear(players: dict[Connection, _Player]) -> None:
         relay, leg, _ = players[pipe]
         if leg.is_wanted:
             try:
-                relay.take(leg, pipe.recv())
+                records, piece = pipe.recv()
             except EOFError, OSError:
                 raise Unusable("a simulation has died, perhaps for lack of memory") from None
+            piece.course.records += _build_records(unpack(records))
+            relay.take(leg, piece)
 
 
 def _stop(players: dict[Connection, _Player], pipe: Connection) -> None:

@@ -45,9 +45,9 @@ class Passes:
         else:
             heapq.heappush(self._narrowest, (least_cpus(event.ask.shape), event.job_id))
 
-    def moved(self, job_id: int) -> None:
+    def left(self, job_id: int) -> None:
         if self._pool:
-            self._pool.moved(job_id)
+            self._pool.left(job_id)
 
     def run(self, now: float) -> None:
         """Until nothing more can start at this moment."""

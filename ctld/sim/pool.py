@@ -7,7 +7,6 @@ have started no job.
 import bisect
 import itertools
 import math
-from array import array
 
 import numpy as np
 
@@ -38,34 +37,24 @@ def least_cpus(shape: Shape) -> int:
 
 
 class Pool:
-    """The waiting jobs by width, and the running ones by when they are due."""
+    """The waiting jobs, by width."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._waiting: list[_Want] = []  # Sorted.
         self._wants: dict[int, _Want] = {}
-        self._running: list[tuple[int, int]] = []  # The second at which it is due, and the job.
-        self._held = array("q")  # The CPUs of each of those.
-        self._due: dict[int, tuple[int, int]] = {}
 
     def queued(self, event: Queued) -> None:
-        self.moved(event.job_id)
+        self.left(event.job_id)
         limit_s, ticket = min([(lane.limit_s, lane.ticket) for lane in event.lanes])
         cpus = least_cpus(event.ask.shape)
         wants = self._wants[event.job_id] = cpus, limit_s, ticket, event.job_id
         bisect.insort(self._waiting, wants)
 
-    def moved(self, job_id: int) -> None:
-        """The job has started or ended, or is due at another time."""
+    def left(self, job_id: int) -> None:
+        """The job waits no more, if it did."""
         if wants := self._wants.pop(job_id, None):
             del self._waiting[bisect.bisect_left(self._waiting, wants)]
-        elif due := self._due.pop(job_id, None):
-            at = bisect.bisect_left(self._running, due)
-            del self._running[at], self._held[at]
-        if run := self._cluster.runs.get(job_id):
-            due = self._due[job_id] = self._cluster.free_at(run), job_id
-            self._running.insert(at := bisect.bisect_left(self._running, due), due)
-            self._held.insert(at, run.shares[0].cpus)
 
     def has_job_within(self, cpus: int) -> bool:
         return bool(self._waiting) and self._waiting[0][0] <= cpus
@@ -108,7 +97,6 @@ class Pool:
 
     def _room_beside(self, lacking: int, now: int) -> tuple[int, int]:
         """How long a job must wait for the CPUs that it lacks, and how many are spare then."""
-        freed = np.add.accumulate(self._held).data
-        planned_at = max(now + 1, self._running[bisect.bisect_left(freed, lacking)][0])
-        spare = freed[bisect.bisect(self._running, (planned_at + 1,)) - 1] - lacking
-        return min(planned_at - now, NO_LIMIT), spare
+        returns = self._cluster.returns
+        planned_at = max(now + 1, returns.second_of(lacking) or 0)
+        return min(planned_at - now, NO_LIMIT), returns.back_by(planned_at) - lacking

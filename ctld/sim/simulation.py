@@ -117,7 +117,8 @@ class Simulation:
         for _, job in departed:
             assert isinstance(job, Job)
             self._due.pop(job.id, None)
-            self._passes.moved(job.id)
+            if job.run is None:
+                self._passes.left(job.id)
             self.course.records += records_of(job, self._arrivals[job.family].label, job.ended_at)
         for event in entry.events:
             if type(event) in _RETIMING:
@@ -194,7 +195,7 @@ class Simulation:
 
     def _time_end(self, job_id: int) -> None:
         self._due.pop(job_id, None)
-        self._passes.moved(job_id)
+        self._passes.left(job_id)
         job = self.state.jobs.get(job_id)
         if job is None or (run := job.run) is None:
             return
