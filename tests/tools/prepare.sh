@@ -4,7 +4,8 @@ set -eu
 cd "$(dirname "$0")/../.."
 
 if ! cmp -s tests/tools/requirements.txt build/tools/requirements.txt; then
-  python3 -m venv build/tools
+  # Parsl needs dill, which fails on Python 3.15 as of 0.4.1. ctld's commands keep their own Python.
+  python3.14 -m venv --clear build/tools
   build/tools/bin/pip install --quiet --disable-pip-version-check -r tests/tools/requirements.txt
   cp tests/tools/requirements.txt build/tools/
 fi
