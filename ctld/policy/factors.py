@@ -112,13 +112,15 @@ def _fair_share(scoring: Scoring, rows: Rows) -> Floats:
 
 def _job_size(scoring: Scoring, rows: Rows) -> Floats:
     layout, settings = scoring.cluster.layout, scoring.settings
-    nodes = np.maximum(scoring.catalog.least("node")[rows["demand"]], 1)
-    cpu_share = scoring.catalog.least("cpu")[rows["demand"]] / max(1, layout.capacity[CPU].sum())
+    nodes: Floats = scoring.catalog.least("node").take(rows["demand"])
+    cpus: Floats = scoring.catalog.least("cpu").take(rows["demand"])
+    cpu_share = cpus / max(1, int(layout.capacity[CPU].sum()))
     if "SMALL_RELATIVE_TO_TIME" in settings.flags:
-        size = np.minimum(cpu_share / np.maximum(rows["limit_s"] / 60, 1), 1)
+        minutes: Floats = rows["limit_s"] / 60
+        size: Floats = np.minimum(cpu_share / np.maximum(minutes, 1), 1)
     else:
         count = max(1, len(layout.names))
-        size = (nodes / count + cpu_share) / 2
+        size = (np.maximum(nodes, 1) / count + cpu_share) / 2
     term: Floats = settings.weight_job_size * (1 - size if settings.favor_small else size)
     return term
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ctld.model.jobs import NO_LIMIT, Route
-from ctld.model.layout import Ints, Mask
+from ctld.model.layout import Floats, Ints, Mask
 from ctld.model.queue import JOINED, Ask, Rows
 from ctld.policy.catalog import Catalog
 from ctld.policy.limits import JOBS, WALL, Block
@@ -125,10 +125,12 @@ class Sieve:
         return kept
 
 
-def _shortest_s(catalog: Catalog, rows: Rows) -> Ints:
+def _shortest_s(catalog: Catalog, rows: Rows) -> Floats:
     least = catalog.column("min_limit", lambda demand, _: shortest_limit_s(demand.ask, NO_LIMIT))
-    shortest: Ints = np.minimum(rows["limit_s"], least[rows["demand"]])
-    return shortest
+    # Typed one by one, or mypy spends a minute on numpy's overloads.
+    limits_s: Ints = rows["limit_s"]
+    least_s: Floats = least.take(rows["demand"])
+    return np.minimum(limits_s, least_s)
 
 
 def shortest_limit_s(ask: Ask, limit_s: int) -> int:

@@ -45,7 +45,8 @@ def _queues(cluster: Cluster, now: float) -> dict[str, dict[str, float]]:
     numbers = {name: number for number, name in enumerate(names)}
     of_route = np.array([numbers.get(r.partition, -1) for r in queue.routes.values], np.int32)
     rows = queue.rows
-    partition = np.where(rows["standing"] == GONE, -1, of_route[rows["route"]])
+    partition = of_route.take(rows["route"])
+    partition[rows["standing"] == GONE] = -1
     queued: dict[str, float] = {}
     longest_wait_s: dict[str, float] = {}
     for name, number in numbers.items():

@@ -136,7 +136,8 @@ class Standings:
             tickets = rows["ticket"][joined[tied]]
             is_ahead[tied] = (tickets < ticket) | (tickets == ticket) & (joined[tied] <= row)
             ahead = joined[is_ahead]
-            rivals = ahead[(partitions == route.partition)[rows["route"][ahead]]]
+            is_rival: Mask = (partitions == route.partition)[rows["route"][ahead]]
+            rivals: Ints = ahead[is_rival]
             # A job's rows are next to each other.
             places[route] = 1 + int(np.count_nonzero(np.diff(rows["job"][rivals])))
         return [places.get(standing.route, 0) for standing in standings]
